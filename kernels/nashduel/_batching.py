@@ -1,0 +1,179 @@
+"""Run a kernel over a batch of problems, in chunks that fit the cache.
+
+Public functions take the batch first. Inside a chunk the batch is the *last* axis, `b`, so that
+even the smallest matrices fill the vector units: each problem runs in a lane of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Int
+
+Tree = TypeVar("Tree")
+
+CHUNK_ELEMENTS = 2**15
+MAX_LANES = 256
+
+
+def as_float(values: ArrayLike) -> Array:
+    """`values` in the precision that JAX gives them, and no less than float32."""
+    array = jnp.asarray(values)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+    return array.astype(float)
+
+
+def side_of(matrix: Array, name: str) -> int:
+    """The number of responses, once it is certain that `matrix` is square."""
+    if matrix.ndim < 2 or not 0 < matrix.shape[-1] == matrix.shape[-2]:
+        raise ValueError(f"{name} must have shape (..., n, n) with n ≥ 1, not {matrix.shape}")
+    return matrix.shape[-1]
+
+
+def per_response(values: ArrayLike | None, n: int, default: Any, dtype: Any, name: str) -> Array:
+    """An optional vector over the responses, with its default filled in."""
+    array = jnp.full(n, default, dtype) if values is None else jnp.asarray(values, dtype)
+    if array.shape[-1:] != (n,):
+        raise ValueError(f"{name} must have shape (..., {n}), not {array.shape}")
+    return array
+
+
+def flatten(*arguments: tuple[Array, int]) -> tuple[tuple[int, ...], list[Array]]:
+    """Broadcast the batch dimensions of (array, rank of one problem) pairs into a single axis."""
+    batch = jnp.broadcast_shapes(*(x.shape[: x.ndim - rank] for x, rank in arguments))
+    cores = [(x, x.shape[x.ndim - rank :]) for x, rank in arguments]
+    flat = [jnp.broadcast_to(x, batch + core).reshape(math.prod(batch), *core) for x, core in cores]
+    return batch, flat
+
+
+def unflatten(batch: tuple[int, ...], results: Tree) -> Tree:
+    return tree_map(lambda x: x.reshape(batch + x.shape[1:]), results)
+
+
+def lanes_for(elements: int) -> int:
+    """How many problems, each with a working array of `elements`, share a chunk."""
+    lanes = min(MAX_LANES, CHUNK_ELEMENTS // elements)
+    # With too few lanes to fill a vector, a matrix's own rows fill it better.
+    return lanes - lanes % 8 or 1
+
+
+def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
+    """`kernel` on every problem. It sees and returns arrays with the batch last."""
+    size = jax.tree.leaves(arrays)[0].shape[0]
+    lanes = min(lanes, size)
+    if size == lanes > 0:
+        return _on_lanes(kernel, arrays)
+    kernel = jax.jit(kernel)  # traced once, for the shapes and for the loop
+
+    def run(start: ArrayLike) -> Tree:
+        chunk = tree_map(lambda x: lax.dynamic_slice_in_dim(x, start, lanes), arrays)
+        return _on_lanes(kernel, chunk)
+
+    def store(index: Array, results: Tree) -> Tree:
+        start = jnp.minimum(index * lanes, size - lanes)  # the last chunk overlaps its neighbour
+        return tree_map(
+            lambda x, part: lax.dynamic_update_slice_in_dim(x, part, start, 0), results, run(start)
+        )
+
+    specimen = tree_map(lambda x: jax.ShapeDtypeStruct((*x.shape[1:], lanes or 1), x.dtype), arrays)
+    blank = tree_map(
+        lambda x: jnp.zeros((size, *x.shape[:-1]), x.dtype), jax.eval_shape(kernel, *specimen)
+    )
+    results: Tree = lax.fori_loop(0, -(-size // lanes), store, blank) if size else blank
+    return results
+
+
+def redo_where(
+    needed: Bool[Array, " batch"],
+    results: Tree,
+    kernel: Callable[..., Tree],
+    *arrays: Any,
+    lanes: int,
+) -> Tree:
+    """`results`, with `kernel`'s in place of those `needed`. The other problems cost nothing."""
+    size = needed.shape[0]
+    if size == 0:
+        return results
+    lanes = min(lanes, size)
+    count = needed.sum(dtype=jnp.int32)
+
+    def redo(results: Tree) -> Tree:
+        queue = jnp.argsort(~needed, stable=True).astype(jnp.int32)
+
+        def store(index: Array, results: Tree) -> Tree:
+            # Spare lanes repeat the last problem, and so store the same answer.
+            rows = queue[jnp.minimum(index * lanes + jnp.arange(lanes), count - 1)]
+            parts = _on_lanes(kernel, tree_map(lambda x: x[rows], arrays))
+            return tree_map(lambda x, part: x.at[rows].set(part), results, parts)
+
+        stored: Tree = lax.fori_loop(0, -(-count // lanes), store, results)
+        return stored
+
+    redone: Tree = lax.cond(count > 0, redo, lambda results: results, results)
+    return redone
+
+
+def iterate(
+    step: Callable[[Tree], Tree],
+    state: Tree,
+    finished: Callable[[Tree], Bool[Array, " b"]],
+    max_steps: ArrayLike,
+) -> Tree:
+    """Repeat `step` on the lanes not `finished`, so that none depends on its neighbours."""
+
+    def unfinished(carry: tuple[Array, Tree]) -> Array:
+        return (carry[0] < max_steps) & ~finished(carry[1]).all()
+
+    def advance(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        count, state = carry
+        return count + 1, select(finished(state), state, step(state))
+
+    return lax.while_loop(unfinished, advance, (jnp.int32(0), state))[1]
+
+
+def select(condition: Bool[Array, " b"], if_true: Tree, if_false: Tree) -> Tree:
+    return tree_map(
+        lambda x, y: jnp.where(jnp.broadcast_to(condition, x.shape), x, y), if_true, if_false
+    )
+
+
+def take(values: Array, index: Int[Array, " b"]) -> Array:
+    """`values[index]`, with an index for each lane."""
+    index = lax.expand_dims(index, range(values.ndim - 1))
+    return jnp.take_along_axis(values, index, axis=0, mode="promise_in_bounds")[0]
+
+
+def positions(n: int) -> Int[Array, "n 1"]:
+    return jnp.arange(n, dtype=jnp.int32)[:, None]
+
+
+def diagonal(n: int) -> Bool[Array, "n n 1"]:
+    return jnp.eye(n, dtype=bool)[:, :, None]
+
+
+def pairs_of(mask: Bool[Array, "n b"]) -> Bool[Array, "n n b"]:
+    """The ordered pairs of distinct responses that are both in `mask`."""
+    return mask[:, None] & mask[None] & ~diagonal(len(mask))
+
+
+def transpose(matrix: Array) -> Array:
+    return jnp.swapaxes(matrix, 0, 1)
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
+    mapped: Tree = jax.tree.map(function, tree, *others)
+    return mapped
+
+
+def _on_lanes(kernel: Callable[..., Tree], arrays: tuple[Any, ...]) -> Tree:
+    results = kernel(*tree_map(lambda x: jnp.moveaxis(x, 0, -1), arrays))
+    return tree_map(lambda x: jnp.moveaxis(x, -1, 0), results)

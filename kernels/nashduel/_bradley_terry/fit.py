@@ -1,0 +1,107 @@
+"""Maximum-likelihood rewards, fitted within each strongly connected component of the wins."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from nashduel import _batching as batching
+from nashduel._batching import iterate, pairs_of, positions, transpose
+from nashduel._graph import reaches
+from nashduel._linalg import solve_laplacian
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+# Far from the optimum a step gains one nat, and float64 holds odds of e^745.
+MAX_STEPS = 1000
+# A Newton step that changes no pair's log-odds by more than 1.79 always gains likelihood.
+SAFE_STEP = 1.5
+
+
+class Fit(NamedTuple):
+    rewards: Float[Array, "n b"]
+    """Comparable within a component only."""
+    reach: Bool[Array, "n n b"]
+    """Whether a chain of wins leads from the row to the column."""
+    converged: Bool[Array, " b"]
+
+    @property
+    def together(self) -> Bool[Array, "n n b"]:
+        return self.reach & transpose(self.reach)
+
+
+def flatten_wins(
+    wins: ArrayLike, mask: ArrayLike | None, *options: ArrayLike
+) -> tuple[tuple[int, ...], list[Array], int]:
+    """The batch's shape, the arguments on one batch axis, and the lanes of a chunk."""
+    wins = batching.as_float(wins)
+    n = batching.side_of(wins, "wins")
+    mask = batching.per_response(mask, n, True, bool, "mask")
+    scalars = [(jnp.asarray(option, wins.dtype), 0) for option in options]
+    return *batching.flatten((wins, 2), (mask, 1), *scalars), batching.lanes_for(n * n)
+
+
+def valid_wins(
+    wins: Float[Array, "n n b"], mask: Bool[Array, "n b"]
+) -> tuple[Float[Array, "n n b"], Bool[Array, " b"]]:
+    """The wins between real responses, and whether they are all finite and non-negative."""
+    wins = jnp.where(pairs_of(mask), wins, 0)
+    usable = (wins >= 0) & (wins < jnp.inf)
+    return jnp.where(usable, wins, 0), usable.all(axis=(0, 1))
+
+
+def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
+    index = positions(len(together))
+    return ~(together & (index[:, None] > index[None])).any(axis=0)
+
+
+def rescale(wins: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
+    """Counts of at most 1, so that no sum of them overflows."""
+    largest = wins.max(axis=(0, 1), keepdims=True)
+    return wins / jnp.clip(largest, jnp.finfo(wins.dtype).tiny, 1 / jnp.finfo(wins.dtype).tiny)
+
+
+def fit(wins: Float[Array, "n n b"]) -> Fit:
+    """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian."""
+    reach = reaches(wins > 0)
+    together = reach & transpose(reach)
+    grounded = last_of_component(together)
+    wins = rescale(jnp.where(together, wins, 0))
+    losses = transpose(wins)
+    votes = wins + losses
+    # Convergence is quadratic, so the error left after a step this small is mere rounding.
+    tolerance = jnp.finfo(wins.dtype).eps ** 0.5
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        rewards, _ = state
+        lead = rewards[None] - rewards[:, None]  # of the column over the row
+        odds = jnp.exp(-jnp.abs(lead))
+        favourite = 1 / (1 + odds)
+        surprise = favourite * jnp.where(lead > 0, losses * odds - wins, losses - wins * odds)
+        curvature = votes * odds * favourite**2
+        direction = solve_laplacian(curvature, grounded, _exact_sum(surprise))
+        change = jnp.abs(direction[None] - direction[:, None])
+        size = jnp.where(votes > 0, change, 0).max(axis=(0, 1))
+        allowed = jnp.maximum(SAFE_STEP, jnp.log1p(size))
+        return rewards + direction * jnp.minimum(1, allowed / size)[None], size
+
+    won, lost = losses.sum(axis=0), wins.sum(axis=0)
+    members = together.sum(axis=0, dtype=wins.dtype)
+    start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
+    state = start, jnp.full_like(start[0], jnp.inf)
+    rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), MAX_STEPS)
+    return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
+
+
+def _exact_sum(flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
+    """Column sums in which the large flows within a group cancel without rounding.
+
+    Otherwise their rounding would drown the small flow that ties the group to the rest.
+    """
+    grid = jnp.finfo(flows.dtype).eps * 2 ** len(flows).bit_length()
+    coarse = jnp.round(flows / grid) * grid
+    return coarse.sum(axis=0) + (flows - coarse).sum(axis=0)

@@ -1,0 +1,121 @@
+"""The best reward model for a prompt's votes, its matching target, and how badly it fits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from nashduel import _batching as batching
+from nashduel._batching import transpose
+from nashduel._bradley_terry import hodge
+from nashduel._bradley_terry.fit import (
+    Fit,
+    fit,
+    flatten_wins,
+    last_of_component,
+    rescale,
+    valid_wins,
+)
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+# The most that the softmax of the rewards gives to responses whose target is 0.
+LEAK = 1e-7
+
+
+class BradleyTerry(NamedTuple):
+    rewards: Float[Array, "*batch n"]
+    """Centred on 0. If not `identified`, the gaps between components are a convention."""
+    target: Float[Array, "*batch n"]
+    """The preference-matching policy: the softmax of the rewards, or its limit."""
+    identified: Bool[Array, "*batch"]
+    """Whether the votes have a finite maximum-likelihood estimate."""
+    misspecification: Float[Array, "*batch"]
+    """The least total KL divergence, in nats, from the pairs' preferences to any reward model's."""
+    cyclic_share: Float[Array, "*batch"]
+    converged: Bool[Array, "*batch"]
+
+
+@jax.jit
+def bradley_terry(
+    wins: ArrayLike, prior: ArrayLike = 0.0, mask: ArrayLike | None = None
+) -> BradleyTerry:
+    """Fit P(i beats j) = σ(rᵢ − rⱼ) by maximum likelihood, with no hidden smoothing.
+
+    `wins` has shape (..., n, n) and `mask` (..., n). `prior` adds half as many votes each way to
+    every compared pair, for the rewards and the target only. Misspecification follows Zhang et
+    al., *The Price of Transitivity*, and the target Xiao et al., arXiv 2405.16455.
+
+    >>> [round(float(x), 6) for x in bradley_terry(jnp.array([[0, 3], [2, 0]])).target]
+    [0.6, 0.4]
+    """
+    batch, arrays, lanes = flatten_wins(wins, mask, prior)
+    return batching.unflatten(batch, batching.map_chunks(_bradley_terry, *arrays, lanes=lanes))
+
+
+def _bradley_terry(
+    wins: Float[Array, "n n b"], mask: Bool[Array, "n b"], prior: Float[Array, " b"]
+) -> BradleyTerry:
+    wins, valid = valid_wins(wins, mask)
+    valid &= (prior >= 0) & (prior < jnp.inf) & mask.any(axis=0)
+    prior = jnp.where(valid, prior, 0)
+    compared = (wins > 0) | (transpose(wins) > 0)
+
+    # A loop of one or two rounds compiles the fit once and, with no prior, runs it once.
+    def refit(round_: Array, fits: tuple[Fit, Fit]) -> tuple[Fit, Fit]:
+        latest = fit(wins + jnp.where(compared, (round_ * prior / 2)[None, None], 0))
+        return batching.select(round_ == 0, latest, fits[0]), latest
+
+    blank = Fit(jnp.zeros_like(wins[0]), compared, valid)
+    raw, smoothed = jax.lax.fori_loop(0, 1 + (prior > 0).any(), refit, (blank, blank))
+
+    rewards, target = _across_components(smoothed, mask)
+    numbers = rewards, target, _misspecification(wins, raw), hodge.split(wins).cyclic_share
+    undefined = batching.tree_map(lambda x: jnp.full_like(x, jnp.nan), numbers)
+    rewards, target, misspecification, cyclic_share = batching.select(valid, numbers, undefined)
+    identified = valid & (raw.reach | ~batching.pairs_of(mask)).all(axis=(0, 1))
+    converged = valid & raw.converged & smoothed.converged
+    return BradleyTerry(rewards, target, identified, misspecification, cyclic_share, converged)
+
+
+def _across_components(
+    fitted: Fit, mask: Bool[Array, "n b"]
+) -> tuple[Float[Array, "n b"], Float[Array, "n b"]]:
+    """The rewards and the target. Unbeaten components share the target by their sizes."""
+    together, dtype = fitted.together, fitted.rewards.dtype
+
+    def over_component(values: Array) -> Array:
+        return jnp.where(together, values[:, None], 0).sum(axis=0)
+
+    peak = jnp.where(together, fitted.rewards[:, None], -jnp.inf).max(axis=0)
+    below_peak = fitted.rewards - peak
+    strength = jnp.exp(below_peak)
+    share = over_component(jnp.ones_like(peak)) / over_component(strength)
+
+    upstream = fitted.reach & ~together & last_of_component(together)[:, None]
+    depth = upstream.sum(axis=0, dtype=dtype)
+    weight = jnp.where(mask & (depth == 0), strength * share, 0)
+
+    count = mask.sum(axis=0, dtype=dtype, keepdims=True)
+    rewards = below_peak + jnp.log(share)
+    spread = rewards.max(axis=0, keepdims=True) - rewards.min(axis=0, keepdims=True)
+    rewards = jnp.where(mask, rewards - depth * (spread + jnp.log(count / LEAK)), 0)
+    rewards = jnp.where(mask, rewards - rewards.sum(axis=0, keepdims=True) / count, 0)
+    return rewards, weight / weight.sum(axis=0, keepdims=True)
+
+
+def _misspecification(wins: Float[Array, "n n b"], fitted: Fit) -> Float[Array, " b"]:
+    wins = rescale(wins)
+    votes = wins + transpose(wins)
+    lead = fitted.rewards[:, None] - fitted.rewards[None]
+    # log(P / σ(lead)) with a single logarithm, and no overflow.
+    log_ratio = jnp.log(wins / votes * (1 + jnp.exp(-jnp.abs(lead)))) + jnp.maximum(-lead, 0)
+    divergence = jnp.where(fitted.together & (wins > 0), wins * log_ratio, 0).sum(axis=(0, 1))
+    pairs = (votes > 0).sum(axis=(0, 1), dtype=wins.dtype)
+    mean_votes = votes.sum(axis=(0, 1)) / pairs
+    return jnp.where(pairs > 0, jnp.maximum(divergence, 0) / mean_votes, 0)

@@ -1,0 +1,59 @@
+"""Directed graphs over the responses, with each row packed into machine words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nashduel._batching import diagonal, transpose
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Int, UInt32
+
+WORD = 32
+
+
+def walks(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
+    """Whether a path of one edge or more leads from the row to the column (Warshall)."""
+    n = len(edges)
+
+    def through(node: Array, rows: Array) -> Array:
+        node = node.astype(jnp.uint32)
+        arrives = (rows[node // WORD] >> (node % WORD)) & 1
+        return rows | (arrives[None] * rows[:, node, None])
+
+    return _unpack(lax.fori_loop(0, n, through, _pack(edges)), n)
+
+
+def reaches(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
+    """Like `walks`, but every response also reaches itself."""
+    return walks(edges) | diagonal(len(edges))
+
+
+def count_triangles(edges: Bool[Array, "n n b"]) -> Int[Array, " b"]:
+    """The number of directed 3-cycles."""
+    outgoing, incoming = _pack(edges), _pack(transpose(edges))
+
+    def add_word(word: Array, returns: Array) -> Array:
+        shared = incoming[word][:, None] & outgoing[word][None]
+        return returns + lax.population_count(shared).astype(jnp.int32)
+
+    returns = lax.fori_loop(0, len(outgoing), add_word, jnp.zeros(edges.shape, jnp.int32), unroll=4)
+    return jnp.where(edges, returns, 0).sum(axis=(0, 1), dtype=jnp.int32) // 3
+
+
+def _pack(edges: Bool[Array, "n n b"]) -> UInt32[Array, "words n b"]:
+    n, _, lanes = edges.shape
+    width = min(n, WORD)
+    columns = jnp.pad(transpose(edges), ((0, -n % width), (0, 0), (0, 0)))
+    bits = jnp.arange(width, dtype=jnp.uint32)[None, :, None, None]
+    words = columns.reshape(-1, width, n, lanes).astype(jnp.uint32) << bits
+    return words.sum(axis=1, dtype=jnp.uint32)
+
+
+def _unpack(rows: UInt32[Array, "words n b"], n: int) -> Bool[Array, "n n b"]:
+    bits = jnp.arange(min(n, WORD), dtype=jnp.uint32)[None, :, None, None]
+    columns = ((rows[:, None] >> bits) & 1).astype(bool)
+    return transpose(columns.reshape(-1, *rows.shape[1:])[:n])

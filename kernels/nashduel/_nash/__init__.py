@@ -1,0 +1,1 @@
+"""Exact equilibria of zero-sum games. `solver` shows how the other modules fit together."""

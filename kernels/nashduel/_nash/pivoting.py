@@ -1,0 +1,140 @@
+"""The cone of equilibria by principal pivoting: a few steps when the support is small.
+
+The tableau starts as A, whose row j gives each response's slack when response j is played.
+Exchanging two responses' probabilities for their slacks keeps it antisymmetric. Lemke's rule
+chooses exchanges until some row is non-negative. That row is an equilibrium: it settles its own
+response and those on which it is positive. The responses on which it is 0 form a smaller
+antisymmetric tableau, which is settled in the same way. The rows found span the cone.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nashduel._batching import positions, take
+from nashduel._nash.cone import Cone
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class _Search(NamedTuple):
+    unsettled: Bool[Array, "n b"]
+    exchanged: Bool[Array, "n b"]
+    rank: Int[Array, "n b"]
+    """The place of a response's row in the basis, or −1."""
+    driver: Int[Array, " b"]
+    """The row that is being made non-negative."""
+    cover: Float[Array, "n b"]
+    """Lemke's covering vector. It is irregular, so that ties in the game cannot cause a loop."""
+
+
+class _Exchange(NamedTuple):
+    """Clear the rows and columns of `pair`, then add the outer products u∧v."""
+
+    pair: Bool[Array, "n b"]
+    u: Float[Array, "n b"]
+    v: Float[Array, "n b"]
+
+
+def pivot(
+    margins: Float[Array, "n n b"],
+    playing: Bool[Array, "n b"],
+    noise: Float[Array, " b"],
+    max_steps: Int[Array, " b"],
+    width: int,
+) -> tuple[Cone, Bool[Array, " b"]]:
+    """The cone with at most `width` rows of its basis, and whether every response was settled.
+
+    A sum that cancels to less than `noise` times its terms is taken to be exactly 0.
+    """
+    n = len(margins)
+    index = positions(n)
+    # Large games with large supports are faster, and more accurate, by an interior point.
+    max_steps = jnp.minimum(max_steps, min(8 + 4 * n, 2**16 // n))
+    borda = -margins.sum(axis=0)
+    fresh_cover = jnp.broadcast_to(1 + index * GOLDEN_RATIO % 1, playing.shape).astype(borda.dtype)
+
+    def strongest(unsettled: Array) -> Array:
+        return _argmax(jnp.where(unsettled, borda, -jnp.inf))
+
+    def plan(steps: Array, tableau: Array, search: _Search) -> tuple[_Search, _Exchange]:
+        running = search.unsettled.any(axis=0) & (steps < max_steps)
+        others = search.unsettled & (index != search.driver[None]) & running[None]
+        row, cover = take(tableau, search.driver), search.cover
+        negative = others & (row < 0)
+        need = jnp.where(negative, -row / jnp.maximum(cover, jnp.finfo(row.dtype).tiny), 0)
+        first = _argmax(need)
+        u = take(tableau, first)
+        blocking = others & (u < 0)
+        room = jnp.maximum(row + need.max(axis=0, keepdims=True) * cover, 0)
+        second = _argmax(jnp.where(blocking, room / u, -jnp.inf))
+        v = take(tableau, second)
+
+        driver_works = ~negative.any(axis=0)
+        exchanging = (~driver_works & blocking.any(axis=0))[None]
+        settling = running[None] & ~exchanging
+
+        is_first, is_second = index == first[None], index == second[None]
+        pair = exchanging & (is_first | is_second)
+        element = jnp.where(exchanging, take(v, first)[None], 1)
+        u = jnp.where(pair, is_first, u * exchanging)
+        v = jnp.where(pair, is_second, v * exchanging) / element
+        shift = u * take(cover, second)[None] / element - v * take(cover, first)[None]
+
+        solution = jnp.where(driver_works, search.driver, first)
+        found = settling & (index == solution[None])
+        unsettled = search.unsettled & ~found & ~(settling & (take(tableau, solution) > 0))
+        search = _Search(
+            unsettled=unsettled,
+            exchanged=search.exchanged ^ pair,
+            rank=jnp.where(found, search.rank.max(axis=0, keepdims=True) + 1, search.rank),
+            driver=jnp.where(settling[0], strongest(unsettled), search.driver),
+            cover=jnp.where(settling, fresh_cover, jnp.where(pair, 0, cover) + shift),
+        )
+        return search, _Exchange(pair, u, v)
+
+    State = tuple[Array, Array, _Search, _Exchange]
+
+    def unfinished(state: State) -> Array:
+        steps, _, search, _ = state
+        return (search.unsettled.any(axis=0) & (steps < max_steps)).any()
+
+    def advance(state: State) -> State:
+        steps, tableau, search, exchange = state
+        tableau = _exchange(tableau, exchange, noise)
+        return steps + 1, tableau, *plan(steps, tableau, search)
+
+    nowhere = jnp.full(playing.shape, -1, jnp.int32)
+    search = _Search(playing, jnp.zeros_like(playing), nowhere, strongest(playing), fresh_cover)
+    state = jnp.int32(1), margins, *plan(jnp.int32(0), margins, search)
+    _, tableau, search, _ = lax.while_loop(unfinished, advance, state)
+
+    own = search.rank[None] == positions(width)[:, None]
+    rows = jnp.where(own, index[None], 0).max(axis=1)
+    basis = jnp.take_along_axis(tableau, rows[:, None], axis=0, mode="promise_in_bounds")
+    basis = jnp.where(own.any(axis=1, keepdims=True), basis + own, 0)
+    essential = playing & (search.exchanged ^ (search.rank >= 0))
+    return Cone(basis, search.rank.max(axis=0) + 1, essential), ~search.unsettled.any(axis=0)
+
+
+def _exchange(
+    tableau: Float[Array, "n n b"], exchange: _Exchange, noise: Float[Array, " b"]
+) -> Float[Array, "n n b"]:
+    pair, u, v = exchange
+    kept = jnp.where(pair[:, None] | pair[None], 0, tableau)
+    gained, lost = u[:, None] * v[None], v[:, None] * u[None]
+    total = kept + (gained - lost)
+    terms = jnp.abs(gained) + jnp.abs(lost)
+    return jnp.where(jnp.abs(total) > noise[None, None] * terms, total, 0)
+
+
+def _argmax(values: Float[Array, "n b"]) -> Int[Array, " b"]:
+    # Two plain reductions vectorise on a CPU, where the pairs of `jnp.argmax` do not.
+    is_best = values == values.max(axis=0, keepdims=True)
+    return jnp.where(is_best, positions(len(values)), 0).max(axis=0)

@@ -1,0 +1,137 @@
+"""Solve a batch of symmetric games, each by the cheapest method that certifies it.
+
+1. Pivoting finds the cone of equilibria at τ = 0. Usually it is a line, and that is the answer.
+2. Where it has a few dimensions, a small interior-point problem finds its point nearest μ.
+3. What is left (large supports, many ties, ill conditioning) goes to a dense interior point.
+4. So does every game with τ > 0.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nashduel._batching import lanes_for, map_chunks, redo_where, select
+from nashduel._game import apply, regret
+from nashduel._nash import barrier
+from nashduel._nash.cone import Cone, nearest, to_policy
+from nashduel._nash.pivoting import pivot
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from jaxtyping import Bool, Float, Int
+
+NARROW = 8
+
+
+class Nash(NamedTuple):
+    policy: Float[Array, "*batch n"]
+    exploitability: Float[Array, "*batch"]
+    """How much the best reply gains against `policy`: the certificate, 0 at an equilibrium."""
+    unique: Bool[Array, "*batch"]
+    """Whether the game has no other equilibrium."""
+    converged: Bool[Array, "*batch"]
+
+
+class Game(NamedTuple):
+    margins: Float[Array, "n n b"]
+    """Antisymmetric, and 0 for responses out of the game."""
+    log_reference: Float[Array, "n b"]
+    """Normalised, and −inf for responses out of the game."""
+    tau: Float[Array, " b"]
+    max_steps: Int[Array, " b"]
+
+
+def tolerance(dtype: jnp.dtype) -> float:
+    """The most exploitability that a converged answer can have."""
+    return 1e-9 if dtype == jnp.float64 else 1e-5
+
+
+def negligible(tau: Array, scale: Array) -> Array:
+    """Whether rounding would move the policy more than taking the limit τ → 0 does."""
+    return tau <= scale * jnp.finfo(tau.dtype).eps ** 0.7
+
+
+def solve(
+    build: Callable[..., Game], arrays: list[Array], n: int, *, regularised: bool = True
+) -> Nash:
+    """Solve the games that `build` makes of each chunk of `arrays`, which have the batch first."""
+    width, lanes = min(n, NARROW), lanes_for(n * n)
+
+    def staged(stage: Callable[..., Nash]) -> Callable[..., Nash]:
+        return lambda arrays, *rest: stage(build(*arrays), *rest)
+
+    result, cone, exact, smooth = map_chunks(
+        lambda *arrays: _by_pivoting(build(*arrays), width), *arrays, lanes=lanes
+    )
+    narrow = exact & (cone.dimension > 1) & (cone.dimension <= width)
+    result = redo_where(
+        narrow, result, staged(_nearest), arrays, cone, lanes=lanes_for(4 * n * width)
+    )
+    # LAPACK takes the games one by one, so more lanes would only wait for the slowest.
+    lanes = 4 if n <= 32 else 1
+    result = redo_where(exact & ~result.converged, result, staged(_dense), arrays, lanes=lanes)
+    if regularised:
+        result = redo_where(smooth, result, staged(_regularised), arrays, lanes=lanes)
+    return result
+
+
+def _by_pivoting(game: Game, width: int) -> tuple[Nash, Cone, Array, Array]:
+    """The first answer, its cone, and which valid games have τ = 0 and τ > 0."""
+    playing = game.log_reference > -jnp.inf
+    scale = _scale(game)
+    valid = jnp.isfinite(scale) & playing.any(axis=0) & (game.tau >= 0) & (game.tau < jnp.inf)
+    exact = valid & negligible(game.tau, scale)
+    cone, settled = pivot(game.margins, playing & exact[None], _noise(scale), game.max_steps, width)
+    cone = cone._replace(dimension=jnp.where(settled, cone.dimension, 0))
+    policy = to_policy(cone.basis[0], cone.essential)
+    unique = cone.dimension == 1
+    return _certify(game, policy, unique, unique), cone, exact, valid & ~exact
+
+
+def _nearest(game: Game, cone: Cone) -> Nash:
+    policy, found = nearest(cone, game.log_reference, game.max_steps)
+    return _certify(game, policy, jnp.zeros_like(found), found)
+
+
+def _dense(game: Game) -> Nash:
+    playing = game.log_reference > -jnp.inf
+    some, cone, found = barrier.unregularised(
+        game.margins, playing, _noise(_scale(game)), game.max_steps
+    )
+    unique = cone.dimension == 1
+    policy, is_nearest = lax.cond(
+        unique.all(),
+        lambda: (some, unique),
+        partial(nearest, cone, game.log_reference, jnp.where(unique, 0, game.max_steps)),
+    )
+    policy = select(unique, to_policy(cone.basis[0], cone.essential), policy)
+    found &= unique | is_nearest
+    return _certify(game, select(found, policy, some), unique, found)
+
+
+def _regularised(game: Game) -> Nash:
+    policy, found = barrier.regularised(*game, players=1)
+    return _certify(game, policy, found, found)
+
+
+def _certify(game: Game, policy: Array, unique: Array, found: Array) -> Nash:
+    gap = regret(apply(game.margins, policy), policy, game.log_reference, game.tau)
+    gap = jnp.where(jnp.isnan(policy).any(axis=0), jnp.nan, gap)
+    converged = found & (gap <= tolerance(gap.dtype) * jnp.maximum(game.tau, 1))
+    return Nash(policy, gap, converged & (unique | (game.tau > 0)), converged)
+
+
+def _scale(game: Game) -> Float[Array, " b"]:
+    """The largest margin; infinite if any is NaN."""
+    return jnp.where(jnp.isnan(game.margins), jnp.inf, game.margins).max(axis=(0, 1))
+
+
+def _noise(scale: Float[Array, " b"]) -> Float[Array, " b"]:
+    """The relative size of what may be rounding. Small margins keep few digits beside ½."""
+    eps = jnp.finfo(scale.dtype).eps
+    return jnp.clip(16 * eps / scale, eps**0.62, 1e-2)

@@ -1,0 +1,103 @@
+"""The Nash policy of a preference matrix, and the exploitability of any other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from nashduel import _batching as batching
+from nashduel._game import apply, margins, normalise, regret
+from nashduel._nash.solver import Game, Nash, solve
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+MAX_STEPS = 1000
+
+
+@jax.jit
+def nash(
+    p: ArrayLike,
+    log_reference: ArrayLike | None = None,
+    tau: ArrayLike = 0.0,
+    mask: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+) -> Nash:
+    """The equilibrium of πᵀPπ′ − τ KL(π‖μ) + τ KL(π′‖μ) (Munos et al., arXiv 2312.00886).
+
+    `p` has shape (..., n, n), `log_reference` and `mask` (..., n), and `tau` (...). The reference
+    need not be normalised, and −inf takes a response out of the game. If τ = 0 leaves many
+    equilibria, this is the one nearest μ in KL, with exactly 0 on responses that none plays.
+    `max_steps` limits each stage of the solver. Bad values give NaN and `converged=False`.
+
+    >>> cycle = jnp.array([[0.5, 0.6, 0.2], [0.4, 0.5, 0.7], [0.8, 0.3, 0.5]])
+    >>> [round(float(x), 4) for x in nash(cycle).policy]
+    [0.3333, 0.5, 0.1667]
+    """
+    batch, arrays = flatten_game(p, log_reference, tau, mask, (jnp.asarray(max_steps, "int32"), 0))
+    # Left at its default, τ is not traced, and its solver need not be compiled.
+    regularised = not isinstance(tau, float) or tau != 0
+    result = solve(_game, arrays, arrays[0].shape[-1], regularised=regularised)
+    return batching.unflatten(batch, result)
+
+
+@jax.jit
+def exploitability(
+    p: ArrayLike,
+    policy: ArrayLike,
+    log_reference: ArrayLike | None = None,
+    tau: ArrayLike = 0.0,
+    mask: ArrayLike | None = None,
+) -> Float[Array, "*batch"]:
+    """How much the best reply gains against `policy`. It is 0 exactly at an equilibrium.
+
+    >>> rock_paper_scissors = jnp.array([[0.5, 0, 1], [1, 0.5, 0], [0, 1, 0.5]])
+    >>> float(exploitability(rock_paper_scissors, jnp.array([1.0, 0.0, 0.0])))
+    0.5
+    """
+
+    def kernel(p: Array, log_reference: Array, tau: Array, mask: Array, policy: Array) -> Array:
+        policy = jnp.where(mask, policy, 0)
+        payoffs = apply(margins(p, mask), policy)
+        gap = regret(payoffs, policy, reference(log_reference, mask), tau)
+        return jnp.where((tau >= 0) & ~jnp.isnan(payoffs).any(axis=0), gap, jnp.nan)
+
+    p = batching.as_float(p)
+    n = batching.side_of(p, "p")
+    policy = batching.per_response(policy, n, 0, p.dtype, "policy")
+    batch, arrays = flatten_game(p, log_reference, tau, mask, (policy, 1))
+    gap = batching.map_chunks(kernel, *arrays, lanes=batching.lanes_for(n * n))
+    return batching.unflatten(batch, gap)
+
+
+def flatten_game(
+    matrix: ArrayLike,
+    log_reference: ArrayLike | None,
+    tau: ArrayLike,
+    mask: ArrayLike | None,
+    *more: tuple[Array, int],
+) -> tuple[tuple[int, ...], list[Array]]:
+    matrix = batching.as_float(matrix)
+    n = batching.side_of(matrix, "the game's matrix")
+    return batching.flatten(
+        (matrix, 2),
+        (batching.per_response(log_reference, n, 0, matrix.dtype, "log_reference"), 1),
+        (jnp.asarray(tau, matrix.dtype), 0),
+        (batching.per_response(mask, n, True, bool, "mask"), 1),
+        *more,
+    )
+
+
+def reference(log_reference: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Float[Array, "n b"]:
+    """Normalised. If it has a bad value, no response is left in the game."""
+    valid = (~mask | (log_reference < jnp.inf)).all(axis=0, keepdims=True)
+    return normalise(log_reference, mask & valid & (log_reference > -jnp.inf))
+
+
+def _game(p: Array, log_reference: Array, tau: Array, mask: Array, max_steps: Array) -> Game:
+    log_reference = reference(log_reference, mask)
+    return Game(margins(p, log_reference > -jnp.inf), log_reference, tau, max_steps)

@@ -1,0 +1,141 @@
+"""Who beats whom: the Condorcet winner, tiers, cycles and scores of the majority relation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from nashduel import _batching as batching
+from nashduel._batching import diagonal, positions, take
+from nashduel._game import margins
+from nashduel._graph import count_triangles, walks
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class Tournament(NamedTuple):
+    condorcet_winner: Int[Array, "*batch"]
+    """The response that beats every other, or −1."""
+    smith_set: Bool[Array, "*batch n"]
+    """The first tier."""
+    tiers: Int[Array, "*batch n"]
+    """From 0, and −1 on padding. Each response beats every response of each later tier."""
+    has_cycle: Bool[Array, "*batch"]
+    cyclic_triples: Int[Array, "*batch"]
+    copeland: Int[Array, "*batch n"]
+    """Pairs won less pairs lost."""
+    borda: Float[Array, "*batch n"]
+    """The mean chance of beating a response that it was compared with; NaN if there is none."""
+
+
+@jax.jit
+def tournament(
+    p: ArrayLike, observed: ArrayLike | None = None, mask: ArrayLike | None = None
+) -> Tournament:
+    """The structure of "i beats j", which holds where `p[i, j] > ½` on an observed pair.
+
+    `p` and `observed` have shape (..., n, n), and `mask` (..., n). An entry of `p` that is not a
+    probability counts as unobserved.
+
+    >>> int(tournament(jnp.array([[0.5, 0.4], [0.6, 0.5]])).condorcet_winner)
+    1
+    """
+    batch, arrays = _flatten(p, observed, mask)
+    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2)
+    result = batching.map_chunks(_structure, *arrays, lanes=lanes)
+    return batching.unflatten(batch, result)
+
+
+@jax.jit
+def shortest_cycle(
+    p: ArrayLike, observed: ArrayLike | None = None, mask: ArrayLike | None = None
+) -> Int[Array, "*batch n"]:
+    """The responses of a shortest cycle, each beating the next, padded with −1.
+
+    The arguments are those of `tournament`. With ties or gaps the cycle can be longer than three.
+    """
+    batch, arrays = _flatten(p, observed, mask)
+    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2)
+    return batching.unflatten(batch, batching.map_chunks(_shortest_cycle, *arrays, lanes=lanes))
+
+
+def _flatten(
+    p: ArrayLike, observed: ArrayLike | None, mask: ArrayLike | None
+) -> tuple[tuple[int, ...], list[Array]]:
+    p = batching.as_float(p)
+    n = batching.side_of(p, "p")
+    if observed is not None:
+        p, observed = jnp.broadcast_arrays(p, jnp.asarray(observed, bool))
+        p = jnp.where(observed, p, jnp.nan)
+    return batching.flatten((p, 2), (batching.per_response(mask, n, True, bool, "mask"), 1))
+
+
+def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament:
+    margin = margins(p, mask)
+    compared = batching.pairs_of(mask) & ~jnp.isnan(margin)
+    beats = margin > 0
+    # Antisymmetry lets every sum run down the columns, which is the faster way.
+    copeland = ((margin < 0).astype(jnp.int32) - beats).sum(axis=0, dtype=jnp.int32)
+    opponents = compared.sum(axis=0, dtype=p.dtype)
+    borda = 0.5 - jnp.where(compared, margin, 0).sum(axis=0) / opponents
+
+    tiers = _tiers(copeland, mask)
+    smith_set = tiers == 0
+    last_of_smith_set = jnp.where(smith_set, positions(len(p)), -1).max(axis=0)
+    winner = jnp.where(smith_set.sum(axis=0, dtype=jnp.int32) == 1, last_of_smith_set, -1)
+
+    triples = count_triangles(beats)
+    has_cycle = lax.cond(
+        (triples > 0).all(),
+        lambda: triples > 0,
+        lambda: (walks(beats) & diagonal(len(p))).any(axis=(0, 1)),
+    )
+    return Tournament(winner, smith_set, tiers, has_cycle, triples, copeland, borda)
+
+
+def _tiers(copeland: Int[Array, "n b"], mask: Bool[Array, "n b"]) -> Int[Array, "n b"]:
+    """Tiers from the Copeland scores alone.
+
+    The scores of k responses sum to k(n − k) exactly when they beat all the rest, and such a set
+    always holds the k highest scores.
+    """
+    ahead = (copeland[:, None] > copeland[None]) & mask[:, None]
+    size = ahead.sum(axis=0, dtype=jnp.int32)
+    score = jnp.where(ahead, copeland[:, None], 0).sum(axis=0, dtype=jnp.int32)
+    opens_tier = mask & (size > 0) & (score == size * (mask.sum(0, jnp.int32)[None] - size))
+    # Mark each boundary by its size, so that responses with equal scores count it once.
+    sizes = positions(len(mask))
+    boundary = (opens_tier[:, None] & (size[:, None] == sizes[None])).any(axis=0)
+    passed = boundary[:, None] & (sizes[:, None] <= size[None])
+    return jnp.where(mask, passed.sum(axis=0, dtype=jnp.int32), -1)
+
+
+def _shortest_cycle(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Int[Array, "n b"]:
+    n = len(p)
+    beats = margins(p, mask) > 0
+    no_path = n + 1
+
+    def through(node: Array, distance: Array) -> Array:  # Floyd–Warshall
+        return jnp.minimum(distance, distance[:, node, None] + distance[None, node])
+
+    direct = jnp.where(beats, 1, no_path).astype(jnp.int16 if n < 2**13 else jnp.int32)
+    distance = lax.fori_loop(0, n, through, direct)
+    round_trips = jnp.where(diagonal(n), distance, no_path).min(axis=0)
+    start, length = round_trips.argmin(axis=0).astype(jnp.int32), round_trips.min(axis=0)
+    length = jnp.where(length < no_path, length, 0)
+    way_back = take(batching.transpose(distance), start)
+
+    def follow(step: Array, walk: tuple[Array, Array]) -> tuple[Array, Array]:
+        cycle, node = walk
+        cycle = cycle.at[step].set(jnp.where(step < length, node, -1))
+        onward = jnp.where(take(beats, node), way_back, no_path).argmin(axis=0)
+        return cycle, onward.astype(jnp.int32)
+
+    blank = jnp.full(mask.shape, -1, jnp.int32)
+    cycle: Array = lax.fori_loop(0, length.max().astype(jnp.int32), follow, (blank, start))[0]
+    return cycle
