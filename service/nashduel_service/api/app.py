@@ -1,0 +1,54 @@
+"""The application: its routes, its schema and its threads."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import metadata
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from nashduel_service.api.endpoints import endpoint
+from nashduel_service.api.problems import answer_with_problems
+from nashduel_service.api.schema import Published
+from nashduel_service.api.status import add_status_routes
+from nashduel_service.limits import Limits
+from nashduel_service.operations.analyze import ANALYZE
+from nashduel_service.operations.bradley_terry import BRADLEY_TERRY
+from nashduel_service.operations.nash import NASH
+from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.tournaments import TOURNAMENTS
+
+OPERATIONS: Mapping[str, Operation[Any]] = {
+    "analyze": ANALYZE,
+    "tournaments": TOURNAMENTS,
+    "nash": NASH,
+    "bradley-terry": BRADLEY_TERRY,
+}
+
+
+def create_app(limits: Limits | None = None) -> FastAPI:
+    limits = limits or Limits()
+    package = metadata("nashduel")
+    app: FastAPI = FastAPIOffline(
+        title=package["Name"],
+        version=package["Version"],
+        summary=package["Summary"],
+        redoc_url=None,
+    )
+    workers = ThreadPoolExecutor(limits.concurrent_requests, thread_name_prefix="nashduel")
+    published = Published()
+    for name, operation in OPERATIONS.items():
+        app.post(
+            f"/v1/{name}",
+            name=name,
+            operation_id=name.replace("-", "_"),
+            description=operation.description,
+            tags=["preferences"],
+            openapi_extra=published.describe(operation),
+        )(endpoint(operation, limits, workers))
+    add_status_routes(app, limits)
+    answer_with_problems(app)
+    # FastAPI keeps the schema that it returns here.
+    app.openapi()["components"]["schemas"].update(published.components())
+    return app

@@ -1,0 +1,27 @@
+"""The command line. Each command imports what it needs as it runs, so that help is instant."""
+
+import sys
+
+import typer
+
+from nashduel_service.cli.analyze import analyze
+from nashduel_service.cli.serve import openapi, serve
+from nashduel_service.cli.terminal import printable
+from nashduel_service.errors import InputError
+
+app = typer.Typer(
+    help="Nash policies, Bradley–Terry diagnostics and alignment targets for preference data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (analyze, serve, openapi):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"nashduel: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,71 @@
+"""Writes results to a file, whole or not at all."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import polars as pl
+
+from nashduel_service.errors import InputError
+from nashduel_service.operations.answer import Answer
+
+_STARTS_A_FORMULA = r"^([=+\-@\t\r])"
+
+
+def check_destination(path: Path, source: Path) -> None:
+    """Refuse an output that cannot work, before anything is computed."""
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"the output must end in one of {', '.join(_WRITERS)}", str(path))
+    with suppress(OSError):
+        if not path.parent.is_dir():
+            raise InputError("its folder does not exist", str(path))
+        if path.samefile(source):
+            raise InputError("this is the input; choose another name for the output", str(path))
+
+
+def write_results(answer: Answer, path: Path) -> None:
+    try:
+        with TemporaryDirectory(prefix=".nashduel-", dir=path.parent) as folder:
+            draft = Path(folder) / "results"
+            _WRITERS[path.suffix.lower()](answer, draft)
+            draft.replace(path)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot be written: {cause}", str(path)) from None
+
+
+def _write_lines(answer: Answer, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(line + b"\n" for line in answer.lines())
+
+
+def _write_parquet(answer: Answer, path: Path) -> None:
+    answer.results.write_parquet(path)
+
+
+def _write_csv(answer: Answer, path: Path) -> None:
+    cells = [flat for column in answer.results for flat in _flatten(column)]
+    pl.DataFrame(cells).write_csv(path)
+
+
+def _flatten(column: pl.Series) -> Iterator[pl.Series]:
+    """Blocks as dotted columns, lists as JSON, and text that no spreadsheet will run."""
+    if isinstance(column.dtype, pl.Struct):
+        for field in column.struct.unnest():
+            yield from _flatten(field.alias(f"{column.name}.{field.name}"))
+    elif isinstance(column.dtype, pl.List):
+        texts = [items and msgspec.json.encode(items).decode() for items in column.to_list()]
+        yield pl.Series(column.name, texts, pl.String)
+    elif column.dtype == pl.String:
+        yield column.str.replace(_STARTS_A_FORMULA, "'${1}")
+    else:
+        yield column
+
+
+_WRITERS: Mapping[str, Callable[[Answer, Path], None]] = {
+    ".jsonl": _write_lines,
+    ".parquet": _write_parquet,
+    ".csv": _write_csv,
+}

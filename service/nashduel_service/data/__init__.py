@@ -1,0 +1,1 @@
+"""Every form of input, turned into one validated, columnar batch of prompts."""

@@ -1,0 +1,119 @@
+"""The columns that prompts are held in, before and after validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
+
+import numpy as np
+
+from nashduel_service.ragged import Floats, Ints, Ragged, Runs, Texts, equal_runs, spans
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Columns of equal length, sorted by prompt."""
+
+    prompt: Ints
+    position: Ints
+    """Where a user finds the row: in a table its number, in JSON its index in the prompt."""
+
+    def select(self, prompts: Ints) -> Self:
+        """The rows of some prompts, which are numbered anew."""
+        starts = self.prompt.searchsorted(prompts)
+        lengths = self.prompt.searchsorted(prompts, side="right") - starts
+        rows = spans(starts, lengths)
+        columns = {column.name: getattr(self, column.name)[rows] for column in fields(self)}
+        return replace(self, **columns | {"prompt": Runs(lengths).owner})
+
+
+@dataclass(frozen=True)
+class Votes(Rows):
+    """Votes on pairs. `share` is the part of the weight that goes to `a`."""
+
+    a: Ints
+    b: Ints
+    share: Floats
+    weight: Floats
+
+
+@dataclass(frozen=True)
+class Marks(Rows):
+    """Rankings and ratings, one row a response, with each ballot's rows together.
+
+    A higher score is better, and NaN means that the ballot leaves the response out.
+    """
+
+    ballot: Ints
+    response: Ints
+    score: Floats
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Lists of numbers that follow a prompt's responses: a matrix, scores or a single vector."""
+
+    prompt: Ints
+    """The prompts that have the field."""
+    heights: Runs
+    """The lines of each of those prompts."""
+    widths: Runs
+    """The values of each line."""
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Prompts as a reader found them. A response is an index into `names`."""
+
+    ids: Texts
+    names: Texts
+    given: Mapping[str, Ints]
+    """For each field, the prompts that have it."""
+    declared: Ragged | None = None
+    """Each prompt's `responses`."""
+    votes: Votes | None = None
+    marks: Marks | None = None
+    lines: Mapping[str, Lines] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Valid prompts. A response is an index into its own prompt's `responses`."""
+
+    index: Ints
+    """Each prompt's place in the input."""
+    ids: Texts
+    responses: Ragged
+    votes: Votes | None
+    ballots: tuple[Marks, ...]
+    numbers: Mapping[str, Ragged]
+    """Matrices, row after row, and vectors, by field. A prompt without one has an empty run."""
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def sizes(self) -> Ints:
+        return self.responses.runs.lengths
+
+    def select(self, prompts: Ints) -> Batch:
+        return Batch(
+            self.index[prompts],
+            self.ids[prompts],
+            self.responses.select(prompts),
+            self.votes and self.votes.select(prompts),
+            tuple(marks.select(prompts) for marks in self.ballots),
+            {name: numbers.select(prompts) for name, numbers in self.numbers.items()},
+        )
+
+    def split(self, cells: int) -> Iterator[Batch]:
+        """Consecutive batches whose matrices hold about `cells` numbers. There is at least one."""
+        matrices = Runs(self.sizes**2)
+        if not len(self) or matrices.ends[-1] <= cells:
+            yield self
+            return
+        pieces = equal_runs(matrices.starts // cells)
+        for start, end in zip(pieces.starts, pieces.ends, strict=True):
+            yield self.select(np.arange(start, end))

@@ -1,0 +1,141 @@
+"""JSON text to typed prompts, with faults that name the prompt and the field."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from nashduel_service.data import fields
+from nashduel_service.data.budget import check_limit
+from nashduel_service.data.faults import Faults
+from nashduel_service.errors import Fault, InputError, shorten
+
+Name = str | int
+Line = list[float | None]
+
+
+class Comparison(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    a: Name
+    b: Name
+    winner: Literal["a", "b", "tie"]
+    weight: float = 1.0
+
+
+class Identified(msgspec.Struct, gc=False):
+    id: Name | None = None
+
+
+Prompt: Any = msgspec.defstruct(
+    "Prompt",
+    [
+        ("responses", list[Name] | None, None),
+        ("rankings", list[list[Name | list[Name]]] | None, None),
+        ("comparisons", list[Comparison] | None, None),
+        *((name, list[Line] | None, None) for name in (*fields.MATRICES, "scores")),
+        *((name, Line | None, None) for name in fields.VECTORS),
+    ],
+    bases=(Identified,),
+    forbid_unknown_fields=True,
+)
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_PROMPT = msgspec.json.Decoder(Prompt)
+_UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_OFFSET = re.compile(r"\(byte (\d+)\)")
+_NOT_FINITE = re.compile(rb"-?(NaN|Infinity)")
+_FINITE_ONLY = "a number must be finite; write null for a missing value"
+_SHAPE = 'a request is a JSON object such as {"prompts": [{"rankings": [["a", "b"]]}]}'
+
+
+@contextmanager
+def well_formed(field: str | None = None, row: int | None = None) -> Iterator[None]:
+    """Report text that is not the JSON it should be as bad input."""
+    try:
+        yield
+    except RecursionError:
+        raise InputError(Fault("the JSON is nested too deeply", field, row=row)) from None
+    except UnicodeError:
+        raise InputError(Fault("the text must be UTF-8", field, row=row)) from None
+    except msgspec.DecodeError as error:
+        raise InputError(Fault(_explain(error)[0], field, row=row)) from None
+
+
+def split_request(
+    body: bytes, max_prompts: int | None = None
+) -> tuple[list[msgspec.Raw], dict[str, Any]]:
+    """A request's prompts, not yet decoded, and its options."""
+    with well_formed():
+        try:
+            members = _OBJECT.decode(body)
+        except msgspec.ValidationError:
+            raise InputError(_SHAPE) from None
+        except msgspec.DecodeError as error:
+            _locate_non_finite(body, error)
+            raise
+    if "prompts" not in members:
+        raise InputError(Fault(f"is missing; {_SHAPE}", "prompts"))
+    with well_formed("prompts"):
+        prompts = _ARRAY.decode(members.pop("prompts"))
+    if max_prompts is not None:
+        check_limit(len(prompts), max_prompts, "prompts")
+    options = {}
+    for name, text in members.items():
+        with well_formed(shorten(name)):
+            options[name] = msgspec.json.decode(text)
+    return prompts, options
+
+
+def decode_prompts(
+    texts: Sequence[msgspec.Raw | bytes], report: bool, rows: Sequence[int] | None = None
+) -> tuple[list[Any], Faults]:
+    """Decode each prompt. One that cannot be decoded is a fault, and is left empty."""
+    faults = Faults(np.empty(len(texts), object), report, rows=rows)
+    prompts = []
+    for index, text in enumerate(texts):
+        try:
+            prompt = _PROMPT.decode(text)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            prompt = Prompt()
+            faults.ids[index] = _id_of(text)
+            faults.add(index, *_explain(error))
+        else:
+            faults.ids[index] = None if prompt.id is None else str(prompt.id)
+        prompts.append(prompt)
+    return prompts, faults
+
+
+def _id_of(text: msgspec.Raw | bytes) -> str | None:
+    try:
+        found = msgspec.json.decode(text, type=Identified).id
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    return None if found is None else str(found)
+
+
+def _explain(error: Exception) -> tuple[str, str | None]:
+    """A decoder's complaint as a message and a field."""
+    cause, _, place = str(error).partition(" - at `$")
+    path = place.strip(".`") or None
+    if unknown := _UNKNOWN.match(cause):
+        known = (Comparison if path else Prompt).__struct_fields__
+        name = shorten(unknown[1])
+        return f"unknown field; use {', '.join(known)}", f"{path}.{name}" if path else name
+    if cause.startswith("Number out of range"):
+        return _FINITE_ONLY, path
+    if path and path.endswith(".winner"):
+        return 'must be "a", "b" or "tie"', path
+    return shorten(cause, 200), path
+
+
+def _locate_non_finite(body: bytes, error: msgspec.DecodeError) -> None:
+    """Python writes NaN and Infinity, which are not JSON. Name the field that holds one."""
+    offset = _OFFSET.search(str(error))
+    if not offset or not _NOT_FINITE.match(body, int(offset[1])):
+        return
+    overflowing = body.replace(b"NaN", b"1e999").replace(b"Infinity", b"1e999")
+    decode_prompts(split_request(overflowing)[0], report=False)
+    raise InputError(_FINITE_ONLY)

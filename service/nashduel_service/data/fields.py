@@ -1,0 +1,48 @@
+"""The fields of a prompt that hold numbers, and the values that each allows."""
+
+from dataclasses import dataclass
+from sys import float_info
+
+from nashduel_service.limits import MAX_WEIGHT
+
+
+@dataclass(frozen=True)
+class Numbers:
+    low: float
+    high: float
+    description: str
+    nullable: bool = False
+
+    @property
+    def allowed(self) -> str:
+        if self.high == float_info.max:
+            return "a finite number"
+        return f"a number from {self.low:g} to {self.high:g}"
+
+
+WEIGHT = Numbers(0, MAX_WEIGHT, "How many votes this one counts as.")
+SCORES = Numbers(
+    -float_info.max,
+    float_info.max,
+    "One list for each labeller, with a score for each response: high is best, null is unrated.",
+    nullable=True,
+)
+MATRICES = {
+    "wins": Numbers(0, MAX_WEIGHT, "The votes for the row's response over the column's."),
+    "probabilities": Numbers(
+        0,
+        1,
+        "The probability that the row beats the column. Null on both sides is an uncompared pair.",
+        nullable=True,
+    ),
+}
+# A line here gives prompts a vector: its decoding, validation and schema follow from it.
+VECTORS = {
+    "reference": Numbers(0, 1, "The reference policy. It is renormalised over the responses."),
+    "reference_logprobs": Numbers(-MAX_WEIGHT, 0, "The reference policy, as log-probabilities."),
+}
+NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS}
+
+FORMS = ("rankings", "comparisons", *MATRICES, "scores")
+# A policy comes as probabilities or as their logarithms, never both.
+POLICIES = {name: f"{name}_logprobs" for name in VECTORS if f"{name}_logprobs" in VECTORS}

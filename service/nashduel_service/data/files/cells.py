@@ -1,0 +1,100 @@
+"""Reads a table's cells as names and numbers, and reports the cells that are neither."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data.faults import Faults
+from nashduel_service.data.files.table import Table, number_texts
+from nashduel_service.errors import Fault, InputError, quote
+from nashduel_service.ragged import Flags, Floats, Ints, Texts
+
+_NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+
+
+class Cells:
+    """The rows of a table, grouped into prompts."""
+
+    def __init__(self, table: Table, report: bool) -> None:
+        self.table = table
+        self.ids: Texts = np.full(min(1, len(table.rows)), None, object)
+        self.prompt: Ints = np.zeros(len(table.rows), np.int64)
+        if self.has("prompt"):
+            self.ids, self.prompt = number_texts(self.text("prompt"))
+            blank = (self.ids == "")[self.prompt]
+            if blank.any():
+                raise InputError(Fault(self._empty("prompt"), row=int(table.rows[blank.argmax()])))
+        self.faults = Faults(self.ids, report, tabular=True)
+
+    def has(self, role: str) -> bool:
+        return role in self.table.headers
+
+    def flag(self, broken: Flags, describe: Callable[[int], str]) -> None:
+        self.faults.flag(broken, describe, None, self.prompt, self.table.rows)
+
+    def text(self, role: str) -> pl.Series:
+        column = self.table.cells[role]
+        try:
+            return column.cast(pl.String).fill_null("")
+        except pl.exceptions.PolarsError:
+            header = quote(self.table.headers[role])
+            raise InputError(f"column {header} holds {column.dtype}; it must hold text") from None
+
+    def names(self, *roles: str) -> tuple[Texts, Ints]:
+        """The distinct names in some columns, and each column as indices into them."""
+        names, codes = number_texts(pl.concat([self.text(role) for role in roles]))
+        columns = codes.reshape(len(roles), len(self.prompt))
+        for role, column in zip(roles, columns, strict=True):
+            self._flag_empty(role, (names == "")[column])
+        return names, columns
+
+    def numbers(self, role: str) -> Floats:
+        """A column of finite numbers, with NaN where a cell says that it has none."""
+        column = self.table.cells[role]
+        if column.dtype.is_numeric():
+            values = column.cast(pl.Float64).to_numpy()
+        else:
+            values = self._parse(role, self.text(role).str.strip_chars())
+        self.flag(np.isinf(values), lambda i: f"{self.holds(role, i)}; write a finite number")
+        return values
+
+    def holds(self, role: str, row: int) -> str:
+        return (
+            f"column {quote(self.table.headers[role])} holds {quote(self.table.cells[row, role])}"
+        )
+
+    def _parse(self, role: str, texts: pl.Series) -> Floats:
+        spellings, spelling = number_texts(texts)
+        texts = pl.Series(spellings.tolist(), dtype=pl.String).str.replace("−", "-", literal=True)
+        values = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        unread = values.is_null() & ~texts.str.to_lowercase().is_in(_NO_NUMBER)
+        self.flag(
+            unread.to_numpy()[spelling],
+            lambda i: f"{self.holds(role, i)}; write a plain number, such as 1234.5",
+        )
+        self.flag(
+            _could_be_thousands(texts, self.table.decimal_point)[spelling],
+            lambda i: (
+                f"{self.holds(role, i)}, which could be a decimal or a number of thousands; "
+                "remove the thousands separator, or add a 0 to the decimals"
+            ),
+        )
+        return values.to_numpy()[spelling]
+
+    def _flag_empty(self, role: str, empty: Flags) -> None:
+        self.flag(empty, lambda _: self._empty(role))
+
+    def _empty(self, role: str) -> str:
+        return f"column {quote(self.table.headers[role])} is empty; fill it in or remove the row"
+
+
+def _could_be_thousands(texts: pl.Series, decimal_point: bool) -> Flags:
+    """Numbers such as 1,234, unless the rest of the column shows which mark is the decimal one."""
+    comma, point = (texts.str.contains(mark, literal=True).to_numpy() for mark in ",.")
+    grouped = texts.str.contains(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$").to_numpy()
+    comma_shown, point_shown = (comma & ~grouped).any(), (point & ~grouped).any()
+    comma_is_decimal = comma_shown and not point_shown
+    point_is_decimal = (point_shown or decimal_point) and not comma_shown
+    doubtful: Flags = grouped & np.where(comma, not comma_is_decimal, not point_is_decimal)
+    return doubtful

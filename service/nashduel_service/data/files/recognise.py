@@ -1,0 +1,73 @@
+"""Finds a table's layout from its headers."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nashduel_service.data.files.layouts import LAYOUTS, ROLES, Layout, plain
+from nashduel_service.errors import InputError, quote
+
+_HEADERS_SHOWN = 20
+
+
+class Match(NamedTuple):
+    layout: Layout
+    columns: dict[str, int]
+    """The index of each role's column."""
+
+
+def check_roles(chosen: Mapping[str, str]) -> None:
+    for role in chosen.keys() - ROLES.keys():
+        raise InputError(f"{quote(role)} is not a role; the roles are {', '.join(ROLES)}")
+
+
+def recognise(headers: Sequence[str], chosen: Mapping[str, str]) -> Match | None:
+    """The first layout that has its columns, and a use for every column that the user chose."""
+    candidates = _candidates(headers, chosen)
+    for layout in LAYOUTS:
+        roles = [role for role in (*layout.optional, *layout.required) if role in candidates]
+        if {*layout.required, *chosen} <= set(roles):
+            return Match(layout, {role: _only(role, candidates[role], headers) for role in roles})
+    return None
+
+
+def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> InputError:
+    """Say what the likeliest header among `rows` lacks."""
+    headers = max(rows, key=lambda row: (len(_candidates(row, chosen)), len(row)), default=[])
+    candidates = _candidates(headers, chosen)
+    found = f"the columns are {', '.join(map(quote, headers[:_HEADERS_SHOWN])) or 'none'}"
+    for role, name in chosen.items():
+        if role not in candidates:
+            return InputError(f"there is no column {quote(name)} for the role {role}; {found}")
+    remedies = [
+        f"for {layout.name} add {' '.join(f'--column {role}=NAME' for role in lacking)}"
+        for layout in LAYOUTS
+        if chosen.keys() <= {*layout.required, *layout.optional}
+        and (lacking := [role for role in layout.required if role not in candidates])
+    ]
+    remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
+    return InputError(f"no layout fits: {found}; {remedy}")
+
+
+def _candidates(headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, list[int]]:
+    """The columns that could play each role."""
+    by_name: dict[str, list[int]] = {}
+    for index, header in enumerate(headers):
+        by_name.setdefault(plain(header), []).append(index)
+    candidates = {}
+    for role, name in chosen.items():
+        exact = [index for index, header in enumerate(headers) if header == name]
+        if columns := exact or by_name.get(plain(name)):
+            candidates[role] = columns
+    taken = list(candidates.values())
+    for role in ROLES.keys() - chosen.keys():
+        usual = (by_name.get(plain(name)) for name in ROLES[role])
+        if columns := next((found for found in usual if found and found not in taken), None):
+            candidates[role] = columns
+    return candidates
+
+
+def _only(role: str, columns: list[int], headers: Sequence[str]) -> int:
+    if len(columns) > 1:
+        names = " and ".join(quote(headers[index]) for index in columns)
+        raise InputError(f"columns {names} could each be the role {role}; rename one")
+    return columns[0]

@@ -1,0 +1,81 @@
+"""Numbers each prompt's responses, in order of first appearance."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nashduel_service.data.batch import Draft, Marks, Votes
+from nashduel_service.data.fields import FORMS
+from nashduel_service.limits import MAX_RESPONSES
+from nashduel_service.ragged import Ints, Ragged, Runs, changes
+
+_NONE = np.zeros(0, np.int64)
+
+
+class Numbering(NamedTuple):
+    """A draft's mentions of responses, as indices into each prompt's own `responses`."""
+
+    responses: Ragged
+    declared: Ints
+    votes: Votes | None
+    marks: Marks | None
+
+
+def number_responses(draft: Draft) -> Numbering:
+    declared, votes, marks = draft.declared, draft.votes, draft.marks
+    unnamed = _unnamed_sizes(draft)
+    mentions = [
+        (declared.runs.owner, declared.values) if declared else (_NONE, _NONE),
+        (votes.prompt.repeat(2), np.array([votes.a, votes.b]).T.ravel())
+        if votes
+        else (_NONE, _NONE),
+        (marks.prompt, marks.response) if marks else (_NONE, _NONE),
+        (unnamed.owner, unnamed.place + len(draft.names)) if unnamed else (_NONE, _NONE),
+    ]
+    names = draft.names
+    if unnamed:
+        numerals = np.array([str(i) for i in range(unnamed.lengths.max())], object)
+        names = np.concatenate([names, numerals])
+
+    prompt, name = (np.concatenate(column) for column in zip(*mentions, strict=True))
+    firsts, response = _first_mentions(prompt, prompt * len(names) + name)
+    runs = Runs(np.bincount(prompt[firsts], minlength=len(draft.ids)))
+    local = runs.place[response]
+
+    votes_start = len(mentions[0][0])
+    marks_start = votes_start + len(mentions[1][0])
+    sides = local[votes_start:marks_start]
+    return Numbering(
+        Ragged(names[name[firsts]], runs),
+        local[:votes_start],
+        votes and replace(votes, a=sides[::2], b=sides[1::2]),
+        marks and replace(marks, response=local[marks_start : marks_start + len(marks.prompt)]),
+    )
+
+
+def _unnamed_sizes(draft: Draft) -> Runs | None:
+    """The sizes of the prompts whose responses are known only as the columns of a matrix."""
+    matrices = [lines for name, lines in draft.lines.items() if name in FORMS]
+    if not matrices:
+        return None
+    sizes = np.zeros(len(draft.ids), np.int64)
+    for lines in matrices:
+        filled = lines.heights.lengths > 0
+        sizes[lines.prompt[filled]] = lines.widths.lengths[lines.heights.starts[filled]]
+    sizes[draft.given.get("responses", _NONE)] = 0
+    # One more than the limit is enough to have the prompt refused.
+    return Runs(np.minimum(sizes, MAX_RESPONSES + 1))
+
+
+def _first_mentions(prompt: Ints, key: Ints) -> tuple[Ints, Ints]:
+    """Each key's first mention, by prompt and then in order, and each mention's index there."""
+    order = key.argsort(kind="stable")
+    is_first = changes(key[order])
+    firsts = order[is_first]
+    by_appearance = (prompt[firsts] * len(key) + firsts).argsort()
+    rank = np.empty_like(by_appearance)
+    rank[by_appearance] = np.arange(len(firsts))
+    response = np.empty_like(order)
+    response[order] = rank[is_first.cumsum() - 1]
+    return firsts[by_appearance], response

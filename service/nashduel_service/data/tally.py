@@ -1,0 +1,137 @@
+"""Counts every form of preferences into one matrix of wins a prompt."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from nashduel_service.data.batch import Batch, Marks, Votes
+from nashduel_service.data.evidence import Evidence
+from nashduel_service.data.grid import Grid
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged, equal_runs
+
+Unranked = Literal["skip", "last"]
+
+_PAIRS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`wins` holds every prompt's matrix, row after row. The rest have one entry a prompt."""
+
+    wins: Floats
+    coverage: Floats
+    order_bias: Floats
+    could_disagree: Flags
+    could_show_cycle: Flags
+    dropped_rows: int
+
+
+def tally(batch: Batch, unranked: Unranked) -> Tally:
+    grid = Grid.of(batch.responses.runs)
+    evidence = Evidence(grid)
+    wins = np.zeros(len(grid.mirror))
+    order_bias = np.zeros(len(batch))
+    dropped = 0
+
+    if counts := batch.numbers.get("wins"):
+        wins += _off_diagonal(grid, counts, 0.0)
+    if probabilities := batch.numbers.get("probabilities"):
+        order_bias = _add_probabilities(wins, grid, _off_diagonal(grid, probabilities, np.nan))
+    if counts or probabilities:
+        evidence.add_matrices(wins)
+    if batch.votes:
+        dropped += _add_votes(wins, grid, batch.votes, evidence)
+    for marks in batch.ballots:
+        wins += _count_ballots(grid, marks, unranked, evidence)
+    wins[grid.diagonal] = 0
+
+    compared = wins + wins[grid.mirror] > 0
+    pairs = batch.sizes * (batch.sizes - 1)
+    covered = np.add.reduceat(compared, grid.matrices.starts, dtype=np.int64)
+    coverage = np.divide(covered, pairs, out=np.ones(len(batch)), where=pairs > 0)
+    could_disagree = evidence.could_disagree()
+    could_show_cycle = could_disagree & evidence.could_close_cycle(compared, covered // 2)
+    return Tally(wins, coverage, order_bias, could_disagree, could_show_cycle, dropped)
+
+
+def log_policy(batch: Batch, name: str) -> Floats:
+    """A policy's log-probabilities in whichever form it came; zeros for a prompt without it."""
+    responses = batch.responses.runs
+    logarithms = np.zeros(len(batch.responses.values))
+    if given := batch.numbers.get(f"{name}_logprobs"):
+        logarithms[given.runs.lengths[responses.owner] > 0] = given.values
+    if given := batch.numbers.get(name):
+        with np.errstate(divide="ignore"):
+            logarithms[given.runs.lengths[responses.owner] > 0] = np.log(given.values)
+    return logarithms
+
+
+def _off_diagonal(grid: Grid, matrices: Ragged, absent: float) -> Floats:
+    cells = np.full(len(grid.mirror), absent)
+    cells[(matrices.runs.lengths > 0).repeat(grid.matrices.lengths)] = matrices.values
+    cells[grid.diagonal] = absent
+    return cells
+
+
+def _add_probabilities(wins: Floats, grid: Grid, p: Floats) -> Floats:
+    """Add one vote a pair, averaged over both orders, and return each prompt's order bias."""
+    # Subtracting first keeps 4e-18 against 1.0 positive; (p + 1 - pᵀ) would round it to zero.
+    implied = 1 - p[grid.mirror]
+    stated = np.where(np.isnan(p), implied, p)
+    mean = (stated + np.where(np.isnan(implied), stated, implied)) / 2
+    wins += np.fmax(mean, 0)
+    return grid.matrices.maximum(np.fmax(np.abs(p + p[grid.mirror] - 1), 0))
+
+
+def _add_votes(wins: Floats, grid: Grid, votes: Votes, evidence: Evidence) -> int:
+    """Add the votes, and return how many set a response against itself."""
+    first = grid.responses.starts[votes.prompt]
+    a, b = first + votes.a, first + votes.b
+    np.add.at(wins, grid.rows.starts[a] + votes.b, votes.weight * votes.share)
+    np.add.at(wins, grid.rows.starts[b] + votes.a, votes.weight * (1 - votes.share))
+    counted = (a != b) & (votes.weight > 0)
+    evidence.add_votes(a[counted], b[counted], votes.weight[counted])
+    return int(np.count_nonzero(a == b))
+
+
+def _count_ballots(grid: Grid, marks: Marks, unranked: Unranked, evidence: Evidence) -> Floats:
+    listed = ~np.isnan(marks.score)
+    local, score, prompt = marks.response[listed], marks.score[listed], marks.prompt[listed]
+    response = grid.responses.starts[prompt] + local
+    ballots = equal_runs(marks.ballot[listed])
+    row_start = grid.rows.starts[response]
+
+    # Each pair gets two half votes, one unless it loses and one if it wins.
+    halves = np.zeros(len(grid.mirror), np.int64)
+    for length in np.bincount(ballots.lengths).nonzero()[0].tolist():
+        starts = ballots.starts[ballots.lengths == length]
+        step = max(1, _PAIRS_AT_ONCE // length**2)
+        for begin in range(0, len(starts), step):
+            rows = starts[None, begin : begin + step] + np.arange(length)[:, None]
+            _add_pairs(halves, row_start[rows], local[rows], score[rows])
+
+    wins = halves / 2
+    counts = np.bincount(prompt[ballots.starts], minlength=len(grid.responses))
+    evidence.add_ballots(ballots, response, counts, complete=unranked == "last")
+    if unranked == "last":
+        wins += _unranked_last(grid, wins, counts)
+    return wins
+
+
+def _add_pairs(halves: Ints, row_start: Ints, column: Ints, score: Floats) -> None:
+    """Count ballots of one length, given with one ballot a column."""
+    mine, theirs = score[:, None], score[None, :]
+    earned = np.add(mine >= theirs, mine > theirs, dtype=np.int64)
+    np.add.at(halves, (row_start[:, None] + column[None, :]).ravel(), earned.ravel())
+
+
+def _unranked_last(grid: Grid, wins: Floats, ballots: Ints) -> Floats:
+    """The wins that ballots gain when all that they leave out ties for last place."""
+    both = wins + wins[grid.mirror]
+    listed = both[grid.diagonal]
+    row_alone = listed[grid.rows.owner] - both
+    column_alone = row_alone[grid.mirror]
+    neither = ballots[grid.matrices.owner] - both - row_alone - column_alone
+    gained: Floats = row_alone + neither / 2
+    return gained

@@ -1,0 +1,191 @@
+"""The rules on values, for every source of prompts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nashduel_service.data import fields
+from nashduel_service.data.batch import Batch, Draft, Lines, Marks, Votes
+from nashduel_service.data.faults import Faults
+from nashduel_service.data.numbering import Numbering, number_responses
+from nashduel_service.errors import Fault, quote
+from nashduel_service.limits import MAX_RESPONSES
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Runs, changes
+
+
+class Validated(NamedTuple):
+    batch: Batch
+    faults: list[Fault]
+    """One for each prompt that was left out of the batch, in the input's order."""
+
+
+def validate(draft: Draft, faults: Faults) -> Validated:
+    _check_fields(draft, faults)
+    numbering = number_responses(draft)
+    _check_responses(draft, numbering, faults)
+    sizes = numbering.responses.runs.lengths
+    if numbering.votes:
+        _check_votes(numbering.votes, faults)
+    if numbering.marks:
+        _check_marks(numbering.marks, numbering.responses, faults)
+    for name, lines in draft.lines.items():
+        _check_shape(name, lines, sizes, faults)
+        _check_values(name, lines, faults)
+
+    ballots = [numbering.marks] if numbering.marks else []
+    if "scores" in draft.lines:
+        ballots.append(_as_marks(draft.lines["scores"]))
+    numbers = {
+        name: _by_prompt(lines, len(sizes))
+        for name, lines in draft.lines.items()
+        if name != "scores"
+    }
+    index = np.arange(len(sizes))
+    batch = Batch(index, draft.ids, numbering.responses, numbering.votes, tuple(ballots), numbers)
+    failed = sorted(faults.found)
+    if failed:
+        batch = batch.select(np.delete(index, failed))
+    return Validated(batch, [faults.found[prompt] for prompt in failed])
+
+
+def _check_fields(draft: Draft, faults: Faults) -> None:
+    forms = _count_given(draft, *fields.FORMS)
+    choice = ", ".join(fields.FORMS)
+    faults.flag(forms != 1, lambda i: f"give exactly one of {choice}; found {forms[i]}")
+    for name, logarithms in fields.POLICIES.items():
+        if name in draft.given and logarithms in draft.given:
+            both = _count_given(draft, name, logarithms) > 1
+            faults.flag(both, lambda _: "give probabilities or their logarithms, not both", name)
+
+
+def _count_given(draft: Draft, *names: str) -> Ints:
+    count = np.zeros(len(draft.ids), np.int64)
+    for name in draft.given.keys() & names:
+        count[draft.given[name]] += 1
+    return count
+
+
+def _check_responses(draft: Draft, numbering: Numbering, faults: Faults) -> None:
+    if draft.declared is not None:
+        _check_declared(draft, draft.declared, numbering, faults)
+    sizes = numbering.responses.runs.lengths
+    faults.flag(sizes == 0, lambda _: "there are no responses; give at least one", "responses")
+    faults.flag(
+        sizes > MAX_RESPONSES,
+        lambda _: f"a prompt may have at most {MAX_RESPONSES:,} responses; split it into several",
+        "responses",
+    )
+
+
+def _check_declared(draft: Draft, declared: Ragged, numbering: Numbering, faults: Faults) -> None:
+    faults.flag(
+        numbering.declared != declared.runs.place,
+        lambda i: f"{quote(draft.names[declared.values[i]])} appears twice; names must differ",
+        "responses[{}]",
+        declared.runs.owner,
+        declared.runs.place,
+    )
+    known = np.where(_count_given(draft, "responses"), declared.runs.lengths, np.iinfo(int).max)
+
+    def check_known(rows: Votes | Marks, response: Ints, path: str) -> None:
+        def describe(i: int) -> str:
+            name = _name(numbering.responses, rows.prompt[i], response[i])
+            return f"{name} is not in responses; add it there or correct it"
+
+        faults.flag(response >= known[rows.prompt], describe, path, rows.prompt, rows.position)
+
+    if numbering.votes:
+        check_known(numbering.votes, numbering.votes.a, "comparisons[{}].a")
+        check_known(numbering.votes, numbering.votes.b, "comparisons[{}].b")
+    if numbering.marks:
+        check_known(numbering.marks, numbering.marks.response, "rankings[{}]")
+
+
+def _check_votes(votes: Votes, faults: Faults) -> None:
+    faults.flag(
+        _outside(votes.weight, fields.WEIGHT),
+        lambda i: f"the weight is {_show(votes.weight[i])}; it must be {fields.WEIGHT.allowed}",
+        "comparisons[{}].weight",
+        votes.prompt,
+        votes.position,
+    )
+
+
+def _check_marks(marks: Marks, responses: Ragged, faults: Faults) -> None:
+    key = marks.ballot * responses.runs.lengths.max(initial=0) + marks.response
+    if changes(np.sort(key)).all():
+        return
+    repeated = np.ones(len(key), bool)
+    repeated[np.unique(key, return_index=True)[1]] = False
+
+    def describe(i: int) -> str:
+        name = _name(responses, marks.prompt[i], marks.response[i])
+        return f"{name} appears twice in one ranking; list it once, or give each ranking its own id"
+
+    faults.flag(repeated, describe, "rankings[{}]", marks.prompt, marks.position)
+
+
+def _check_shape(name: str, lines: Lines, sizes: Ints, faults: Faults) -> None:
+    heights, widths = lines.heights.lengths, lines.widths.lengths
+    size = sizes[lines.prompt]
+    owner = lines.heights.owner
+    faults.flag(
+        widths != size[owner],
+        lambda i: f"has {widths[i]} values for {size[owner[i]]} responses; give one for each",
+        name if name in fields.VECTORS else f"{name}[{{}}]",
+        lines.prompt[owner],
+        lines.heights.place,
+    )
+    if name in fields.MATRICES:
+        faults.flag(
+            heights != size,
+            lambda i: f"has {heights[i]} rows for {size[i]} responses; the matrix must be square",
+            name,
+            lines.prompt,
+        )
+
+
+def _check_values(name: str, lines: Lines, faults: Faults) -> None:
+    rule = fields.NUMBERS[name]
+    outside = _outside(lines.values, rule)
+    if outside.any():
+        line, column = lines.widths.owner, lines.widths.place
+        row = lines.heights.place[line]
+        if name in fields.MATRICES:
+            outside &= row != column
+        faults.flag(
+            outside,
+            lambda i: f"entry {column[i]} is {_show(lines.values[i])}; it must be {rule.allowed}",
+            name if name in fields.VECTORS else f"{name}[{{}}]",
+            lines.prompt[lines.heights.owner[line]],
+            row,
+        )
+    if name in fields.POLICIES:
+        empty = lines.widths.count(lines.values > 0) == 0
+        faults.flag(empty, lambda _: "is all zero; give some response weight", name, lines.prompt)
+
+
+def _outside(values: Floats, rule: fields.Numbers) -> Flags:
+    if rule.nullable:
+        return (values < rule.low) | (values > rule.high)
+    return ~((values >= rule.low) & (values <= rule.high))
+
+
+def _show(value: float) -> str:
+    return "missing" if np.isnan(value) else f"{value:.15g}"
+
+
+def _name(responses: Ragged, prompt: int, response: int) -> str:
+    return quote(responses.values[responses.runs.starts[prompt] + response])
+
+
+def _as_marks(scores: Lines) -> Marks:
+    line = scores.widths.owner
+    prompt = scores.prompt[scores.heights.owner]
+    return Marks(prompt[line], scores.heights.place[line], line, scores.widths.place, scores.values)
+
+
+def _by_prompt(lines: Lines, prompts: int) -> Ragged:
+    owner = lines.prompt[lines.heights.owner]
+    lengths = np.bincount(owner, lines.widths.lengths, prompts).astype(np.int64)
+    return Ragged(lines.values, Runs(lengths))

@@ -1,0 +1,1 @@
+"""Runs kernels on prompts of mixed sizes: shape buckets, precision and compilation."""

@@ -1,0 +1,43 @@
+"""The few shapes that kernels are compiled for, and which prompts go into each."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nashduel_service.ragged import Ints
+
+WIDTHS = np.array([8, 16, 32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048])
+
+_SHORT_CHUNK_CELLS = 2**9
+# Padding up to this many cells costs less than a second shape would.
+_SPARE_CELLS = 2**13
+
+
+class Piece(NamedTuple):
+    """The prompts of one kernel call, and the shape that they are padded to."""
+
+    prompts: Ints
+    rows: int
+    width: int
+
+
+def plan(sizes: Ints, chunk_cells: int) -> Iterator[Piece]:
+    """Share out prompts with `sizes` responses. Each width has a short and a long chunk.
+
+    No prompts still make one piece, so that their empty results have the right types.
+    """
+    widest = int(WIDTHS[WIDTHS.searchsorted(sizes.max(initial=1))])
+    if len(sizes) * widest**2 <= _SPARE_CELLS:
+        yield from _pieces(np.arange(len(sizes)), widest, chunk_cells)
+        return
+    bucket = WIDTHS.searchsorted(sizes)
+    for index in np.unique(bucket):
+        yield from _pieces((bucket == index).nonzero()[0], int(WIDTHS[index]), chunk_cells)
+
+
+def _pieces(prompts: Ints, width: int, chunk_cells: int) -> Iterator[Piece]:
+    few = len(prompts) * width**2 <= _SPARE_CELLS
+    rows = max(1, (_SHORT_CHUNK_CELLS if few else chunk_cells) // width**2)
+    for start in range(0, max(1, len(prompts)), rows):
+        yield Piece(prompts[start : start + rows], rows, width)

@@ -1,0 +1,63 @@
+"""Counts compilations, and keeps their results on disk."""
+
+import logging
+import os
+import stat
+import warnings
+from pathlib import Path
+
+import jax
+from platformdirs import user_cache_path
+
+_COMPILED = "/jax/core/compile/backend_compile_duration"
+_CACHE_BYTES = 512 * 2**20
+
+_log = logging.getLogger(__name__)
+
+
+class _Counter:
+    count = 0
+
+    def __call__(self, event: str, duration_secs: float, **kwargs: str | int) -> None:
+        if event == _COMPILED:
+            self.count += 1
+
+
+_counter = _Counter()
+jax.monitoring.register_event_duration_secs_listener(_counter)
+
+
+def compilations() -> int:
+    """How many programs this process has compiled, or loaded from the disk cache."""
+    return _counter.count
+
+
+def cache_on_disk(directory: Path | None = None) -> bool:
+    """Reuse compiled kernels across processes, if the directory is private and can be written.
+
+    This changes JAX's global settings, so it is for a program's entry point.
+    """
+    directory = directory or user_cache_path("nashduel")
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = directory.stat()
+    except OSError as error:
+        _log.warning("Compiled kernels will not be kept in %s: %s", directory, error.strerror)
+        return False
+    if not _is_private(status) or not os.access(directory, os.W_OK):
+        _log.warning("Compiled kernels will not be kept in %s: it must be yours alone", directory)
+        return False
+
+    jax.config.update("jax_compilation_cache_dir", str(directory))  # type: ignore[no-untyped-call]
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # type: ignore[no-untyped-call]
+    # On a full disk or a damaged entry JAX warns, and then compiles as usual.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    return True
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whoever can write to the cache can run code in this process."""
+    if os.name != "posix":
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

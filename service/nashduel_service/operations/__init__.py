@@ -1,0 +1,1 @@
+"""One module an operation: its options, its result, and the kernels that it calls."""

@@ -1,0 +1,114 @@
+"""The tournament, the Nash policy, the Bradley–Terry fit and their diversity, in one pass."""
+
+from typing import Any, NamedTuple
+
+from pydantic import computed_field
+
+import nashduel as nd
+from nashduel_service.data.batch import Batch
+from nashduel_service.operations import bradley_terry, nash, tournaments
+from nashduel_service.operations.operation import Findings, Games, Operation, count
+from nashduel_service.operations.results import Schema
+from nashduel_service.ragged import Flags
+
+# The fit's own accuracy: targets closer than this are equal.
+_EQUAL_TARGETS = 1e-6
+
+
+class AnalyzeOptions(nash.NashOptions, bradley_terry.BradleyTerryOptions):
+    pass
+
+
+class Spread(Schema):
+    entropy: float | None
+    """In nats."""
+    effective_responses: float | None
+    top_mass: float | None
+    support_size: int
+    gini_simpson: float | None
+
+
+class Diversity(Schema):
+    nash: Spread
+    target: Spread
+
+
+class AnalyzeResult(
+    bradley_terry.BradleyTerryResult, nash.NashResult, tournaments.TournamentResult
+):
+    diversity: Diversity
+    favourite_differs: bool
+    """There is a Condorcet winner, and Bradley–Terry puts another response above it."""
+
+
+class AnalyzeSummary(
+    bradley_terry.BradleyTerrySummary, nash.NashSummary, tournaments.TournamentSummary
+):
+    favourite_differs: int
+    """The prompts whose Bradley–Terry favourite is not their Condorcet winner."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def finding(self) -> str:
+        """What the data show about reward models, in a sentence."""
+        cannot_tell = "These data cannot tell whether a reward model fits"
+        if not self.prompts:
+            return "There are no prompts to analyse."
+        if not self.could_disagree:
+            return f"{cannot_tell}: no prompt has judgements that could disagree."
+        if not self.could_show_cycle:
+            return f"{cannot_tell}: no prompt has the comparisons that could show a cycle."
+        among = f"{self.with_cycle:,} of {self.could_show_cycle:,}"
+        found = f"Of the prompts that could show a cycle, {among} did."
+        if not self.with_cycle:
+            return found
+        return f"{found} There, no reward model can order the responses as the majorities do."
+
+
+class Solved(NamedTuple):
+    tournament: tournaments.Solved
+    nash: Any
+    fit: Any
+    diversity: dict[str, Any]
+
+
+def solve(games: Games, options: AnalyzeOptions) -> Solved:
+    equilibrium, fit = nash.solve(games, options), bradley_terry.solve(games, options)
+    policies = {"nash": equilibrium.policy, "target": fit.target}
+    diversity = {name: nd.diversity.spread(policy) for name, policy in policies.items()}
+    return Solved(tournaments.solve(games, options), equilibrium, fit, diversity)
+
+
+def describe(solved: Solved, batch: Batch) -> Findings:
+    parts = (
+        tournaments.describe(solved.tournament, batch),
+        nash.describe(solved.nash, batch),
+        bradley_terry.describe(solved.fit, batch),
+    )
+    differs = _favourite_differs(solved, batch)
+    columns = {name: column for part in parts for name, column in part.columns.items()}
+    columns["diversity"] = {name: spread._asdict() for name, spread in solved.diversity.items()}
+    columns["favourite_differs"] = differs
+    totals = {name: total for part in parts for name, total in part.totals.items()}
+    totals["unconverged"] = count(~(solved.nash.converged & solved.fit.converged))
+    totals["favourite_differs"] = count(differs)
+    return Findings(columns, totals)
+
+
+def _favourite_differs(solved: Solved, batch: Batch) -> Flags:
+    winner, responses = solved.tournament.structure.condorcet_winner, batch.responses.runs
+    target = solved.fit.target
+    shortfall = responses.maximum(target) - target[responses.starts + winner]
+    differs: Flags = (winner >= 0) & (shortfall > _EQUAL_TARGETS)
+    return differs
+
+
+ANALYZE = Operation(
+    "Each prompt's tournament, Nash policy, Bradley–Terry fit, matching target and diversity.",
+    AnalyzeOptions,
+    AnalyzeResult,
+    AnalyzeSummary,
+    solve,
+    describe,
+    nash.NASH.policies,
+)

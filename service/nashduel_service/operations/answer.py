@@ -1,0 +1,63 @@
+"""An operation's results and summary, in the shapes that front ends hand out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+
+from nashduel_service.errors import Fault
+from nashduel_service.operations.columns import Columns, to_frame, to_rows
+from nashduel_service.operations.results import Summary
+from nashduel_service.ragged import Ints
+
+_ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
+
+
+class Part(NamedTuple):
+    """The results of one batch."""
+
+    prompts: Ints
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class Answer:
+    parts: Sequence[Part]
+    faults: Sequence[Fault]
+    summary: Summary
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        """One row a prompt, in the input's order, with the fields of the REST results."""
+        frame = pl.concat(to_frame(part.columns) for part in self.parts)
+        if not self.faults:
+            return frame
+        failures = pl.DataFrame(map(_failure, self.faults), {"id": pl.String, "error": _ERROR})
+        return pl.concat([frame, failures], how="diagonal")[self._order()]
+
+    def lines(self) -> list[bytes]:
+        """Each result as JSON, in the input's order. A number that is not finite is null."""
+        encode = msgspec.json.Encoder().encode
+        lines = [line for part in self.parts for line in map(encode, to_rows(part.columns))]
+        if not self.faults:
+            return lines
+        lines += (encode(_failure(fault)) for fault in self.faults)
+        return [lines[row] for row in self._order()]
+
+    def to_json(self) -> bytes:
+        """The REST body."""
+        summary = self.summary.model_dump_json().encode()
+        return b'{"results":[%b],"summary":%b}' % (b",".join(self.lines()), summary)
+
+    def _order(self) -> pl.Series:
+        """Sorts the results, followed by the failures, into the input's order."""
+        failed = pl.Series([fault.prompt for fault in self.faults], dtype=pl.Int64)
+        return pl.concat([*(pl.Series(part.prompts) for part in self.parts), failed]).arg_sort()
+
+
+def _failure(fault: Fault) -> dict[str, Any]:
+    error = {"field": fault.field, "row": fault.row, "message": fault.message}
+    return {"id": fault.id, "error": error}

@@ -1,0 +1,98 @@
+"""What an operation is made of, and the one way that any of them is run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+import nashduel as nd
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.tally import log_policy, tally
+from nashduel_service.data.validate import Validated
+from nashduel_service.engine.compute import Chunk, compute
+from nashduel_service.operations.answer import Answer, Part
+from nashduel_service.operations.columns import Column, Columns, Lists
+from nashduel_service.operations.options import Options
+from nashduel_service.operations.results import Result, Summary
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_CELLS_A_BATCH = 2**18
+
+
+class Games:
+    """A padded chunk of prompts, with what several operations derive from it computed once."""
+
+    def __init__(self, chunk: Chunk, options: Options) -> None:
+        self.wins, self.mask, self.vectors = chunk
+        self._missing = options.missing
+
+    @cached_property
+    def preferences(self) -> nd.Preferences:
+        preferences: nd.Preferences = nd.preferences(self.wins, self.mask, self._missing)
+        return preferences
+
+
+class Findings(NamedTuple):
+    columns: Columns
+    """The fields of the operation's result."""
+    totals: Mapping[str, Any]
+    """The fields of its summary."""
+
+
+@dataclass(frozen=True)
+class Operation(Generic[OptionsT]):
+    description: str
+    options: type[OptionsT]
+    result: type[Result]
+    summary: type[Summary]
+    solve: Callable[[Games, OptionsT], Any]
+    """Calls kernels on padded games, and returns any tree of their answers."""
+    describe: Callable[[Any, Batch], Findings]
+    """Names those answers, which arrive unpadded, as flat NumPy arrays."""
+    policies: tuple[str, ...] = ()
+    """The prompt's policies that `solve` finds in `Games.vectors`, as log-probabilities."""
+
+    def run(self, prompts: Validated, options: OptionsT) -> Answer:
+        parts, summaries = zip(
+            *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
+            strict=True,
+        )
+        summary = sum(summaries[1:], summaries[0])
+        summary.failed = len(prompts.faults)
+        return Answer(parts, prompts.faults, summary)
+
+    def run_batch(self, batch: Batch, options: OptionsT) -> tuple[Part, Summary]:
+        counted = tally(batch, options.unranked)
+        solved = compute(
+            lambda chunk: self.solve(Games(chunk, options), options),
+            batch.responses.runs,
+            counted.wins,
+            {name: log_policy(batch, name) for name in self.policies},
+        )
+        findings = self.describe(solved, batch)
+        columns = {
+            "id": batch.ids,
+            "responses": per_response(batch.responses.values, batch),
+            "coverage": counted.coverage,
+            "order_bias": counted.order_bias,
+            **findings.columns,
+        }
+        summary = self.summary(
+            prompts=len(batch),
+            could_show_cycle=count(counted.could_show_cycle),
+            could_disagree=count(counted.could_disagree),
+            dropped_rows=counted.dropped_rows,
+            **findings.totals,
+        )
+        return Part(batch.index, columns), summary
+
+
+def per_response(values: Column, batch: Batch) -> Lists:
+    return Lists(values, batch.responses.runs)
+
+
+def count(flags: Any) -> int:
+    return int(np.count_nonzero(flags))

@@ -1,0 +1,111 @@
+"""Who beats whom: each prompt's winner, tiers, cycle and scores."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+import nashduel as nd
+from nashduel_service.data.batch import Batch
+from nashduel_service.operations.columns import Lists
+from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.options import Options
+from nashduel_service.operations.results import Result, Schema, Summary
+from nashduel_service.ragged import Ints, Runs, equal_runs
+
+Reason = Literal["cycle", "tie", "gap"]
+
+
+class Tournament(Schema):
+    condorcet_winner: str | None
+    """The response that beats every other."""
+    no_winner_reason: Reason | None
+    """`cycle`: every response is beaten. `gap`: one beat all that it met, but did not meet all.
+    `tie`: the unbeaten ones each have a tie."""
+    smith_set: list[str]
+    """The first tier."""
+    tiers: list[list[str]]
+    """Each response beats every response of each later tier."""
+    cycle: list[str] | None
+    """A shortest cycle: each beats the next, and the last beats the first."""
+    cyclic_triples: int
+    copeland: list[int]
+    """Pairs won less pairs lost."""
+    borda: list[float | None]
+    """The mean chance of beating a response that it was compared with."""
+
+
+class TournamentResult(Result):
+    tournament: Tournament
+
+
+class TournamentSummary(Summary):
+    with_winner: int
+    with_cycle: int
+    """The prompts with a cycle anywhere, even below a winner."""
+    no_winner_cycle: int
+    no_winner_tie: int
+    no_winner_gap: int
+
+
+class Solved(NamedTuple):
+    structure: Any
+    cycle: Any
+    opponents: Any
+    beaten: Any
+
+
+def solve(games: Games, options: Options) -> Solved:
+    p, observed = games.preferences
+    structure = nd.tournament(p, observed, games.mask)
+    cycle = nd.shortest_cycle(p, observed, games.mask)
+    met = np.asarray(observed)
+    return Solved(structure, cycle, met.sum(axis=1), (met & (np.asarray(p) > 0.5)).any(axis=1))
+
+
+def describe(solved: Solved, batch: Batch) -> Findings:
+    structure, names, responses = solved.structure, batch.responses.values, batch.responses.runs
+    has_winner = structure.condorcet_winner >= 0
+    winners = names[responses.starts + structure.condorcet_winner * has_winner]
+    in_cycle = solved.cycle >= 0
+    cycle = names[(responses.starts[responses.owner] + solved.cycle)[in_cycle]]
+
+    # 0 if all are beaten, 1 if one is not, and 2 if one beat all that it met, as in `Reason`.
+    standing = np.add(~solved.beaten, structure.copeland == solved.opponents, dtype=np.int64)
+    reason = responses.maximum(standing)
+    reasons = get_args(Reason)
+    lacking = np.bincount(reason[~has_winner], minlength=len(reasons)).tolist()
+
+    block = {
+        "condorcet_winner": np.where(has_winner, winners, None),
+        "no_winner_reason": np.array([*reasons, None])[np.where(has_winner, -1, reason)],
+        "smith_set": Lists(names[structure.smith_set], Runs(responses.count(structure.smith_set))),
+        "tiers": _tiers(structure.tiers, batch),
+        "cycle": Lists(cycle, Runs(responses.count(in_cycle)), empty_is_null=True),
+        "cyclic_triples": structure.cyclic_triples,
+        "copeland": per_response(structure.copeland, batch),
+        "borda": per_response(structure.borda, batch),
+    }
+    totals = {
+        "with_winner": count(has_winner),
+        "with_cycle": count(structure.has_cycle),
+        **{f"no_winner_{name}": total for name, total in zip(reasons, lacking, strict=True)},
+    }
+    return Findings({"tournament": block}, totals)
+
+
+def _tiers(tier: Ints, batch: Batch) -> Lists:
+    responses = batch.responses.runs
+    key = responses.starts[responses.owner] + tier
+    order = key.argsort(kind="stable")
+    tiers = Lists(batch.responses.values[order], equal_runs(key[order]))
+    return Lists(tiers, Runs(responses.maximum(tier) + 1))
+
+
+TOURNAMENTS = Operation(
+    "Each prompt's Condorcet winner, tiers, shortest cycle, and Copeland and Borda scores.",
+    Options,
+    TournamentResult,
+    TournamentSummary,
+    solve,
+    describe,
+)

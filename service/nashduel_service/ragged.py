@@ -1,0 +1,89 @@
+"""Lists of unequal length, held as one flat array and their offsets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A flat array cut into consecutive runs of the given lengths."""
+
+    lengths: Ints
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def ends(self) -> Ints:
+        return self.lengths.cumsum()
+
+    @cached_property
+    def starts(self) -> Ints:
+        return self.ends - self.lengths
+
+    @cached_property
+    def owner(self) -> Ints:
+        """The run that each element is in."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    @cached_property
+    def place(self) -> Ints:
+        """Each element's index within its run."""
+        return spans(np.zeros(len(self), np.int64), self.lengths)
+
+    def elements(self, runs: Ints) -> Ints:
+        """The flat indices of the elements of some runs."""
+        return spans(self.starts[runs], self.lengths[runs])
+
+    def count(self, flags: Flags) -> Ints:
+        """How many elements of each run are flagged."""
+        return np.bincount(self.owner[flags], minlength=len(self))
+
+    def maximum(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The largest value of each run. No run may be empty."""
+        return np.maximum.reduceat(values, self.starts)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """One list of values for each run."""
+
+    values: NDArray[Any]
+    runs: Runs
+
+    def select(self, runs: Ints) -> Ragged:
+        return Ragged(self.values[self.runs.elements(runs)], Runs(self.runs.lengths[runs]))
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges from each start, of each length, end to end.
+
+    >>> spans(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    shifts: Ints = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    return shifts + np.arange(len(shifts))
+
+
+def changes(values: NDArray[Any]) -> Flags:
+    """Which elements differ from the one before. The first does."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
+def equal_runs(values: NDArray[Any]) -> Runs:
+    """The runs of equal neighbours."""
+    starts = changes(values).nonzero()[0]
+    return Runs(np.concatenate([starts[1:], [len(values)]])[: len(starts)] - starts)
