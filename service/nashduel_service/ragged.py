@@ -15,22 +15,16 @@ Flags = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
 
-@dataclass(frozen=True)
 class Runs:
     """A flat array cut into consecutive runs of the given lengths."""
 
-    lengths: Ints
+    def __init__(self, lengths: Ints) -> None:
+        self.lengths = lengths
+        self.ends: Ints = lengths.cumsum()
+        self.starts: Ints = self.ends - lengths
 
     def __len__(self) -> int:
         return len(self.lengths)
-
-    @cached_property
-    def ends(self) -> Ints:
-        return self.lengths.cumsum()
-
-    @cached_property
-    def starts(self) -> Ints:
-        return self.ends - self.lengths
 
     @cached_property
     def owner(self) -> Ints:
@@ -40,7 +34,8 @@ class Runs:
     @cached_property
     def place(self) -> Ints:
         """Each element's index within its run."""
-        return spans(np.zeros(len(self), np.int64), self.lengths)
+        starts = self.starts.repeat(self.lengths)
+        return np.arange(len(starts)) - starts
 
     def elements(self, runs: Ints) -> Ints:
         """The flat indices of the elements of some runs."""

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs as it runs, so that help is instant."""
 
+import io
+import logging
 import sys
 
 import typer
@@ -20,6 +22,9 @@ for command in (analyze, serve, openapi):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="nashduel: %(message)s")
     try:
         app()
     except InputError as error:

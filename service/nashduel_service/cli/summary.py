@@ -61,7 +61,7 @@ def _notes(answer: Answer, summary: AnalyzeSummary, source: Source) -> Iterable[
     if roles and "prompt" not in source.columns:
         yield "All rows are one prompt. If a column names the prompts, add --column prompt=NAME."
     if summary.dropped_rows:
-        yield f"Rows dropped, for comparing a response with itself: {summary.dropped_rows:,}."
+        yield f"Rows dropped, as self-comparisons or for having no value: {summary.dropped_rows:,}."
     if summary.unconverged:
         yield f"Prompts with an uncertified answer (converged is false): {summary.unconverged:,}."
     if summary.failed:

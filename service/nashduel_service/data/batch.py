@@ -42,7 +42,7 @@ class Votes(Rows):
 class Marks(Rows):
     """Rankings and ratings, one row a response, with each ballot's rows together.
 
-    A higher score is better, and NaN means that the ballot leaves the response out.
+    A higher score is better, and NaN is a row of a table that has no rank or score.
     """
 
     ballot: Ints

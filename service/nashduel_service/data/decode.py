@@ -126,6 +126,8 @@ def _explain(error: Exception) -> tuple[str, str | None]:
         return f"unknown field; use {', '.join(known)}", f"{path}.{name}" if path else name
     if cause.startswith("Number out of range"):
         return _FINITE_ONLY, path
+    if "invalid character" in cause:
+        return f"{cause}; note that NaN, Infinity and comments are not JSON", path
     if path and path.endswith(".winner"):
         return 'must be "a", "b" or "tie"', path
     return shorten(cause, 200), path

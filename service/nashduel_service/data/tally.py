@@ -44,6 +44,7 @@ def tally(batch: Batch, unranked: Unranked) -> Tally:
         dropped += _add_votes(wins, grid, batch.votes, evidence)
     for marks in batch.ballots:
         wins += _count_ballots(grid, marks, unranked, evidence)
+        dropped += int(np.count_nonzero(np.isnan(marks.score)))
     wins[grid.diagonal] = 0
 
     compared = wins + wins[grid.mirror] > 0

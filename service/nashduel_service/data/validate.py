@@ -180,9 +180,10 @@ def _name(responses: Ragged, prompt: int, response: int) -> str:
 
 
 def _as_marks(scores: Lines) -> Marks:
-    line = scores.widths.owner
+    rated = ~np.isnan(scores.values)
+    line, response = scores.widths.owner[rated], scores.widths.place[rated]
     prompt = scores.prompt[scores.heights.owner]
-    return Marks(prompt[line], scores.heights.place[line], line, scores.widths.place, scores.values)
+    return Marks(prompt[line], scores.heights.place[line], line, response, scores.values[rated])
 
 
 def _by_prompt(lines: Lines, prompts: int) -> Ragged:

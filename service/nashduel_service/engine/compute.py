@@ -13,6 +13,8 @@ from nashduel_service.ragged import Flags, Floats, Runs
 
 Tree = TypeVar("Tree")
 
+_WIDEST = {"b": np.bool_, "i": np.int64, "f": np.float64}
+
 
 class Chunk(NamedTuple):
     """Prompts padded with zeros to one shape."""
@@ -36,6 +38,7 @@ def compute(
     """
     device = device or default_device()
     matrices = Runs(responses.lengths**2)
+    lengths = {1: len(responses), 2: len(responses.owner)}
     columns: list[NDArray[Any]] = []
     # The precision is local to the thread, so it is entered here and nowhere else.
     with jax.enable_x64(device.float64):
@@ -49,7 +52,9 @@ def compute(
             )
             leaves, tree = jax.tree.flatten(kernels(chunk if device.float64 else _narrow(chunk)))
             answers = [np.asarray(leaf) for leaf in leaves]
-            columns = columns or [_blank(answer, responses) for answer in answers]
+            columns = columns or [
+                np.empty(lengths[answer.ndim], _WIDEST[answer.dtype.kind]) for answer in answers
+            ]
             for column, answer in zip(columns, answers, strict=True):
                 if answer.ndim == 1:
                     column[piece.prompts] = answer[: len(piece.prompts)]
@@ -78,8 +83,3 @@ def _scatter(values: Floats, places: Flags) -> Floats:
 def _narrow(chunk: Chunk) -> Chunk:
     vectors = {name: vector.astype(np.float32) for name, vector in chunk.vectors.items()}
     return Chunk(narrow_wins(np.asarray(chunk.wins, float)), chunk.mask, vectors)
-
-
-def _blank(answer: NDArray[Any], responses: Runs) -> NDArray[Any]:
-    length = len(responses) if answer.ndim == 1 else len(responses.owner)
-    return np.empty(length, {"f": float, "i": np.int64}.get(answer.dtype.kind, answer.dtype))

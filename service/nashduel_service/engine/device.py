@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from nashduel_service.ragged import Floats
 
 _TIE = 1e-12
+# Far enough from underflow that halving it, or dividing it by a total, leaves it positive.
+_LEAST_WIN = np.float32(1e-20)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,6 @@ def narrow_wins(wins: Floats) -> NDArray[np.float32]:
     against = wins.swapaxes(-1, -2)
     decided = np.abs(wins - against) >= 2 * _TIE * (wins + against)
     narrow = np.where(decided, wins, (wins + against) / 2).astype(np.float32)
-    narrow = np.where(wins > 0, np.maximum(narrow, np.finfo(np.float32).tiny), narrow)
+    narrow = np.where(wins > 0, np.maximum(narrow, _LEAST_WIN), narrow)
     levelled = decided & (wins > against) & (narrow == narrow.swapaxes(-1, -2))
     return np.where(levelled, np.nextafter(narrow, np.float32(np.inf)), narrow)

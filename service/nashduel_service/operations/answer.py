@@ -1,5 +1,6 @@
 """An operation's results and summary, in the shapes that front ends hand out."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from nashduel_service.operations.columns import Columns, to_frame, to_rows
 from nashduel_service.operations.results import Summary
 from nashduel_service.ragged import Ints
 
+# Polars writes JSON three times as fast, after some milliseconds spent on building a frame.
+_WORTH_A_FRAME = 500
 _ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
 
 
@@ -40,11 +43,10 @@ class Answer:
 
     def lines(self) -> list[bytes]:
         """Each result as JSON, in the input's order. A number that is not finite is null."""
-        encode = msgspec.json.Encoder().encode
-        lines = [line for part in self.parts for line in map(encode, to_rows(part.columns))]
+        lines = [line for part in self.parts for line in _to_lines(part)]
         if not self.faults:
             return lines
-        lines += (encode(_failure(fault)) for fault in self.faults)
+        lines += (msgspec.json.encode(_failure(fault)) for fault in self.faults)
         return [lines[row] for row in self._order()]
 
     def to_json(self) -> bytes:
@@ -56,6 +58,14 @@ class Answer:
         """Sorts the results, followed by the failures, into the input's order."""
         failed = pl.Series([fault.prompt for fault in self.faults], dtype=pl.Int64)
         return pl.concat([*(pl.Series(part.prompts) for part in self.parts), failed]).arg_sort()
+
+
+def _to_lines(part: Part) -> list[bytes]:
+    if len(part.prompts) < _WORTH_A_FRAME:
+        return list(map(msgspec.json.encode, to_rows(part.columns)))
+    text = io.BytesIO()
+    to_frame(part.columns).write_ndjson(text)
+    return text.getvalue().splitlines()
 
 
 def _failure(fault: Fault) -> dict[str, Any]:

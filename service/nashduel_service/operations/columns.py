@@ -1,4 +1,4 @@
-"""Results as columns, and their two renderings: Python rows for JSON, and a Polars frame."""
+"""Results as columns, and their two renderings: Python rows and a Polars frame."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

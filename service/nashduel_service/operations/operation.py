@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -28,11 +27,14 @@ class Games:
     def __init__(self, chunk: Chunk, options: Options) -> None:
         self.wins, self.mask, self.vectors = chunk
         self._missing = options.missing
+        self._preferences: nd.Preferences | None = None
 
-    @cached_property
+    # Not a `cached_property`: on Python 3.11 its lock would make all threads wait on a compilation.
+    @property
     def preferences(self) -> nd.Preferences:
-        preferences: nd.Preferences = nd.preferences(self.wins, self.mask, self._missing)
-        return preferences
+        if self._preferences is None:
+            self._preferences = nd.preferences(self.wins, self.mask, self._missing)
+        return self._preferences
 
 
 class Findings(NamedTuple):

@@ -55,7 +55,7 @@ class Summary(Schema):
     failed: int = 0
     """The prompts with an error in place of a result."""
     dropped_rows: int = 0
-    """The votes that set a response against itself."""
+    """The votes that set a response against itself, and the rows without a rank or score."""
 
     def __add__(self, other: Self) -> Self:
         share = other.prompts / max(1, self.prompts + other.prompts)

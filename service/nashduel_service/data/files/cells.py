@@ -1,5 +1,6 @@
 """Reads a table's cells as names and numbers, and reports the cells that are neither."""
 
+import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,8 @@ from nashduel_service.ragged import Flags, Floats, Ints, Texts
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 
+_log = logging.getLogger(__name__)
+
 
 class Cells:
     """The rows of a table, grouped into prompts."""
@@ -21,7 +24,9 @@ class Cells:
         self.ids: Texts = np.full(min(1, len(table.rows)), None, object)
         self.prompt: Ints = np.zeros(len(table.rows), np.int64)
         if self.has("prompt"):
-            self.ids, self.prompt = number_texts(self.text("prompt"))
+            ids, self.prompt = number_texts(self.text("prompt"))
+            _warn_of_lookalikes(ids)
+            self.ids = ids.to_numpy()
             blank = (self.ids == "")[self.prompt]
             if blank.any():
                 raise InputError(Fault(self._empty("prompt"), row=int(table.rows[blank.argmax()])))
@@ -41,13 +46,19 @@ class Cells:
             header = quote(self.table.headers[role])
             raise InputError(f"column {header} holds {column.dtype}; it must hold text") from None
 
-    def names(self, *roles: str) -> tuple[Texts, Ints]:
-        """The distinct names in some columns, and each column as indices into them."""
-        names, codes = number_texts(pl.concat([self.text(role) for role in roles]))
-        columns = codes.reshape(len(roles), len(self.prompt))
-        for role, column in zip(roles, columns, strict=True):
-            self._flag_empty(role, (names == "")[column])
-        return names, columns
+    def names(self, *roles: str, keywords: tuple[str, ...] = ()) -> tuple[Texts, Ints]:
+        """The distinct texts in some columns, and each column as indices into them.
+
+        The columns of `keywords` come last, and may hold other words beside names.
+        """
+        every = (*roles, *keywords)
+        texts, codes = number_texts(pl.concat([self.text(role) for role in every]))
+        columns = codes.reshape(len(every), len(self.prompt))
+        _warn_of_lookalikes(texts.head(int(columns[: len(roles)].max(initial=-1)) + 1))
+        empty = (texts == "").to_numpy()
+        for role, column in zip(every, columns, strict=True):
+            self._flag_empty(role, empty[column])
+        return texts.to_numpy(), columns
 
     def numbers(self, role: str) -> Floats:
         """A column of finite numbers, with NaN where a cell says that it has none."""
@@ -66,7 +77,7 @@ class Cells:
 
     def _parse(self, role: str, texts: pl.Series) -> Floats:
         spellings, spelling = number_texts(texts)
-        texts = pl.Series(spellings.tolist(), dtype=pl.String).str.replace("−", "-", literal=True)
+        texts = spellings.str.replace("−", "-", literal=True)
         values = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         unread = values.is_null() & ~texts.str.to_lowercase().is_in(_NO_NUMBER)
         self.flag(
@@ -87,6 +98,15 @@ class Cells:
 
     def _empty(self, role: str) -> str:
         return f"column {quote(self.table.headers[role])} is empty; fill it in or remove the row"
+
+
+def _warn_of_lookalikes(names: pl.Series) -> None:
+    """Names are exact, so say when two may be one name typed in two ways."""
+    looks = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+    repeated = looks.filter(looks.is_duplicated())
+    if len(repeated):
+        first, second = map(quote, names.filter(looks == repeated[0]).head(2))
+        _log.warning("%s and %s look alike, and are kept as two names", first, second)
 
 
 def _could_be_thousands(texts: pl.Series, decimal_point: bool) -> Flags:

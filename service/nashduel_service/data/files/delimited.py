@@ -15,6 +15,7 @@ from nashduel_service.data.files.layouts import Layout
 from nashduel_service.data.files.recognise import Match, recognise, unrecognised
 from nashduel_service.data.files.table import Table
 from nashduel_service.errors import Fault, InputError
+from nashduel_service.ragged import Flags
 
 _SEPARATORS = ",\t;|"
 _ROWS_SEARCHED = 50
@@ -24,6 +25,8 @@ _CHARACTERS_SEARCHED = 2**17
 class _Header(NamedTuple):
     match: Match
     names: list[str]
+    width: int
+    """Its cells, with any empty ones at the end, and one more for a trailing separator."""
     separator: str
     row: int
     offset: int
@@ -34,13 +37,13 @@ def read_delimited(text: str, chosen: Mapping[str, str]) -> tuple[Layout, Table]
     header = _find_header(text, chosen)
     cells = _split(text[header.offset :], header)
     rows = np.arange(len(cells)) + header.row
-    filled = cells.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy(writable=True)
+    filled = _any_filled(cells)
     filled[0] = False
 
-    overflowing = (cells[:, -1] != "").to_numpy()
+    unnamed = cells[:, len(header.names) :]
+    overflowing = _any_filled(unnamed)
     if overflowing.any():
-        message = f"has more cells than the header; quote any text that holds {header.separator!r}"
-        raise InputError(Fault(message, row=int(rows[overflowing.argmax()])))
+        raise _too_many_cells(int(rows[overflowing.argmax()]), header)
 
     layout, columns = header.match
     used = pl.DataFrame({role: cells[:, index] for role, index in columns.items()})
@@ -61,36 +64,46 @@ def _find_header(text: str, chosen: Mapping[str, str]) -> _Header:
                 while names and not names[-1]:
                     names.pop()
                 if match := recognise(names, chosen):
-                    return _Header(match, names, separator, row, offset)
+                    return _Header(match, names, len(cells) + 1, separator, row, offset)
                 seen.append(names)
                 offset = start.tell()
     raise unrecognised(seen, chosen)
 
 
 def _split(text: str, header: _Header) -> pl.DataFrame:
-    """Every cell as trimmed text, from the header on, with one more column than it has."""
+    """Every cell as trimmed text, from the header on."""
     try:
         cells = pl.read_csv(
             text.encode(),
             has_header=False,
             separator=header.separator,
-            schema={str(index): pl.String for index in range(len(header.names) + 1)},
-            truncate_ragged_lines=True,
+            schema={str(index): pl.String for index in range(header.width)},
+            truncate_ragged_lines=False,
             missing_columns="insert",
-            extra_columns="ignore",
         )
     except pl.exceptions.PolarsError:
-        message = 'has a stray quotation mark; put the cell in quotes and double each " inside it'
-        row = header.row + _count_well_quoted(text, header.separator)
-        raise InputError(Fault(message, row=row)) from None
+        raise _first_malformed(f"{text}\n", header) from None
     return cells.select(pl.all().str.strip_chars().fill_null(""))
 
 
-def _count_well_quoted(text: str, separator: str) -> int:
-    """How many rows come before the first whose quotes break the rules of CSV."""
-    cell = f'(?:"(?:[^"]|"")*+"|[^"\n{separator}]*+)'
-    record = re.compile(f"{cell}(?:[{separator}]{cell})*+\n")
-    count = offset = 0
+def _any_filled(cells: pl.DataFrame) -> Flags:
+    return cells.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy(writable=True)
+
+
+def _first_malformed(text: str, header: _Header) -> InputError:
+    """Find the row that Polars refused, which its own error does not name."""
+    cell = f'(?:"(?:[^"]|"")*+"|[^"\n{header.separator}]*+)'
+    more = f"(?:[{header.separator}]{cell})"
+    record = re.compile(f"{cell}{more}{{0,{header.width - 1}}}(?P<extra>{more}*+)\n")
+    row, offset = header.row, 0
     while found := record.match(text, offset):
-        count, offset = count + 1, found.end()
-    return count
+        if found["extra"]:
+            return _too_many_cells(row, header)
+        row, offset = row + 1, found.end()
+    message = 'has a stray quotation mark; put the cell in quotes and double each " inside it'
+    return InputError(Fault(message, row=row))
+
+
+def _too_many_cells(row: int, header: _Header) -> InputError:
+    message = f"has more cells than the header; quote any text that holds {header.separator!r}"
+    return InputError(Fault(message, row=row))

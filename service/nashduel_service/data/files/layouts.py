@@ -38,7 +38,7 @@ def plain(name: str) -> str:
 
 
 def _read_votes(cells: Cells) -> Draft:
-    names, (a, b, winner) = cells.names("a", "b", "winner")
+    names, (a, b, winner) = cells.names("a", "b", keywords=("winner",))
     share = _shares(cells, names, a, b, winner)
     weight = cells.numbers("weight") if cells.has("weight") else np.ones(len(a))
     order = cells.prompt.argsort(kind="stable")

@@ -27,7 +27,7 @@ def split_records(text: bytes) -> Records:
         return Records(items, range(1, len(items) + 1), {})
 
     lines = {row: line for row, line in enumerate(text.split(b"\n"), start=1) if line.strip()}
-    first = next(iter(lines.values()), b"{}").strip()
+    first = next(iter(lines.values()), b"").strip()
     if len(lines) != 1 and first.endswith(b"}"):
         return Records(list(lines.values()), list(lines), {})
     if b'"prompts"' not in text:

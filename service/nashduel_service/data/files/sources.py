@@ -42,16 +42,18 @@ class Source:
     """The options of a saved request."""
 
 
-def open_source(data: object, chosen: Mapping[str, str], encoding: str) -> Source:
+def open_source(data: Any, chosen: Mapping[str, str], encoding: str) -> Source:
     """`chosen` names the column of any role."""
     check_roles(chosen)
     if isinstance(data, str | os.PathLike):
         return _open_file(Path(data), chosen, encoding)
-    try:
-        frame = data.collect() if isinstance(data, pl.LazyFrame) else pl.DataFrame(data)  # type: ignore[arg-type]
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"give a path, a data frame or an Arrow table: {error}") from None
-    return _open_frame(frame, chosen)
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if hasattr(data, "iloc"):
+        return _open_pandas(data, chosen)
+    if isinstance(data, pl.DataFrame) or hasattr(data, "__arrow_c_stream__"):
+        return _open_frame(pl.DataFrame(data), chosen)
+    raise InputError(f"give a path, a data frame or an Arrow table, not a {type(data).__name__}")
 
 
 def _open_file(path: Path, chosen: Mapping[str, str], encoding: str) -> Source:
@@ -62,6 +64,8 @@ def _open_file(path: Path, chosen: Mapping[str, str], encoding: str) -> Source:
         return _open_matrix(content)
 
     text = _decode(content, encoding)
+    if not text or text.isspace():
+        raise InputError("is empty")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     looks_like_json = suffix not in _DELIMITED_SUFFIXES and text.lstrip().startswith(("{", "["))
     if suffix in _JSON_SUFFIXES or looks_like_json:
@@ -114,6 +118,18 @@ def _open_records(records: Records, chosen: Mapping[str, str]) -> Source:
         return Source("prompts", read, options=records.options)
     objects = Objects(records.texts, records.rows)
     return _from_columns(objects.keys, objects.column, np.array(records.rows), chosen)
+
+
+def _open_pandas(frame: Any, chosen: Mapping[str, str]) -> Source:
+    """Convert only the columns in use, since the others may hold anything."""
+    headers = list(map(str, frame.columns))
+    if match := recognise(headers, chosen):
+        frame = frame.iloc[:, sorted(set(match.columns.values()))]
+    try:
+        converted = pl.from_pandas(frame)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"give each column one type, as with astype(str): {error}") from None
+    return _open_frame(converted, chosen)
 
 
 def _open_frame(frame: pl.DataFrame, chosen: Mapping[str, str]) -> Source:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from nashduel_service.ragged import Ints, Texts
+from nashduel_service.ragged import Ints
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,16 @@ class Table:
     """False where the file's separator suggests that 1.234 may be a thousand and more."""
 
 
-def number_texts(texts: pl.Series) -> tuple[Texts, Ints]:
-    """The distinct texts in order of first appearance, and each text's index among them."""
+def number_texts(texts: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct texts in order of first appearance, and each text's index among them.
+
+    The two ways in which Unicode can write an accented letter are one text.
+    """
+    spellings, spelling = _number(texts)
+    distinct, index = _number(spellings.str.normalize("NFC"))
+    return distinct, index[spelling]
+
+
+def _number(texts: pl.Series) -> tuple[pl.Series, Ints]:
     distinct = texts.unique(maintain_order=True)
-    codes = texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
-    return np.array(distinct.to_list(), object), codes
+    return distinct, texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)

@@ -1,0 +1,86 @@
+import jax
+import numpy as np
+import pytest
+
+import nashduel as nd
+from nashduel_service import analyze
+from nashduel_service.engine.buckets import WIDTHS, plan
+from nashduel_service.engine.compilation import cache_on_disk, compilations
+from nashduel_service.engine.compute import compute
+from nashduel_service.engine.device import Device
+from nashduel_service.limits import MAX_RESPONSES
+from nashduel_service.ragged import Runs
+
+
+def test_any_prompts_fit_two_bounded_shapes_a_width():
+    random = np.random.default_rng(0)
+    shapes = set()
+    for count in (1, 5, 100, 5000):
+        for largest in (3, 20, 200, MAX_RESPONSES):
+            sizes = random.integers(1, largest + 1, count)
+            pieces = list(plan(sizes, 2**16))
+            assert sorted(np.concatenate([piece.prompts for piece in pieces])) == [*range(count)]
+            assert all(sizes[piece.prompts].max() <= piece.width for piece in pieces)
+            shapes |= {(piece.rows, piece.width) for piece in pieces}
+    assert len(shapes) <= 2 * len(WIDTHS)
+    assert all(rows == 1 or rows * width**2 <= 2**16 for rows, width in shapes)
+
+
+def test_a_few_mixed_prompts_share_one_shape():
+    assert len({piece[1:] for piece in plan(np.array([2, 9, 20, 5]), 2**16)}) == 1
+
+
+def test_a_large_prompt_does_not_widen_small_ones():
+    pieces = plan(np.array([4] * 500 + [1000]), 2**16)
+    assert [(len(piece.prompts), piece.width) for piece in pieces] == [(500, 8), (1, 1024)]
+
+
+def test_answers_return_to_their_prompts():
+    responses = Runs(np.random.default_rng(0).integers(1, 70, 300))
+    wins = np.arange(300.0).repeat(responses.lengths**2)
+    vector = np.arange(len(responses.owner), dtype=float)
+    corner, echo = compute(
+        lambda chunk: (chunk.wins[:, 0, 0], chunk.vectors["v"]), responses, wins, {"v": vector}
+    )
+    np.testing.assert_array_equal(corner, np.arange(300))
+    np.testing.assert_array_equal(echo, vector)
+
+
+def test_sizes_options_and_operations_share_their_compilations(post):
+    post({"wins": [[0]]})
+    before = compilations()
+    post(*({"rankings": [list(range(n))]} for n in range(1, 9)), tau=1, prior=0.5)
+    post({"scores": [[1, 2]], "reference": [0.5, 0.5]}, to="nash", tau=0.25)
+    post({"scores": [[1, 2, 3]]}, to="tournaments", unranked="last")
+    assert compilations() == before
+    jax.jit(lambda x: x + 1)(np.float32(0))
+    assert compilations() == before + 1
+
+
+def test_the_library_leaves_the_precision_alone(example):
+    policy = analyze(example).results["nash"].struct["policy"][1]
+    assert policy[0] == pytest.approx(3 / 7, abs=1e-12)
+    assert not jax.config.jax_enable_x64
+
+
+def test_float32_keeps_majorities_and_ties():
+    pairs = [(16_777_217, 16_777_216), (16_777_216, 16_777_217), (0.1 + 0.2, 0.3), (1e-60, 0)]
+    wins = np.array([[0, a, b, 0] for a, b in pairs]).ravel()
+
+    def first_share(chunk):
+        p = nd.preferences(chunk.wins, chunk.mask, "tie").p
+        assert p.dtype == np.float32
+        return np.asarray(p)[:, 0, 1]
+
+    device = Device("tpu", float64=False, chunk_cells=2**16)
+    shares = compute(first_share, Runs(np.full(4, 2)), wins, {}, device)
+    assert np.sign(shares - 0.5).tolist() == [1, -1, 0, 1]
+
+
+def test_a_cache_that_others_can_write_is_not_used(tmp_path):
+    tmp_path.chmod(0o777)
+    assert not cache_on_disk(tmp_path)
+
+
+def test_a_cache_that_cannot_be_made_is_not_fatal(save):
+    assert not cache_on_disk(save("", "file") / "cache")

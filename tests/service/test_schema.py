@@ -1,0 +1,72 @@
+"""The published schema tells the truth."""
+
+import json
+import re
+
+import msgspec
+import pytest
+
+from nashduel_service.api import schema
+from nashduel_service.api.app import OPERATIONS
+from nashduel_service.data import decode
+from nashduel_service.operations.results import Failure
+
+
+def test_the_committed_schema_is_current(nashduel, request):
+    committed = json.loads((request.config.rootpath / "openapi.json").read_bytes())
+    assert nashduel("openapi").json() == committed, "run `make openapi`"
+
+
+def test_every_reference_resolves(client):
+    document = client.get("/openapi.json")
+    names = set(re.findall(r'"#/components/schemas/(\w+)"', document.text))
+    assert names == document.json()["components"]["schemas"].keys()
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_the_examples_work_and_their_answers_fit_the_schema(client, post, name):
+    document = client.get("/openapi.json").json()
+    content = document["paths"][f"/v1/{name}"]["post"]["requestBody"]["content"]
+    operation = OPERATIONS[name]
+    for example in content["application/json"]["examples"].values():
+        prompts = example["value"]["prompts"]
+        for prompt in prompts:
+            schema.Prompt.model_validate(prompt)
+        answer = post(*prompts, {}, to=name, on_error="report")
+        *results, failure = answer["results"]
+        Failure.model_validate(failure, strict=True)
+        for result in results:
+            operation.result.model_validate(result, strict=True)
+        published = operation.summary.model_json_schema(mode="serialization")
+        assert list(answer["summary"]) == published["required"]
+
+
+def kinds(node):
+    """The JSON types that a schema allows, without its bounds and descriptions."""
+    if "anyOf" in node:
+        return frozenset().union(*map(kinds, node["anyOf"]))
+    if "items" in node:
+        # The decoder lets null into every list of numbers, and the validator rules on it.
+        return frozenset([kinds(node["items"]) - {"null"}])
+    return frozenset(node.get("enum") or [node.get("$ref") or node["type"]])
+
+
+@pytest.mark.parametrize("name", ["Prompt", "Comparison"])
+def test_the_decoder_takes_what_the_schema_publishes(name):
+    decoded = msgspec.json.schema(getattr(decode, name))["$defs"][name]
+    published = getattr(schema, name).model_json_schema()
+    assert decoded["required"] == published.get("required", [])
+    assert decoded["properties"].keys() == published["properties"].keys()
+    for field, node in published["properties"].items():
+        assert kinds(decoded["properties"][field]) == kinds(node), field
+
+
+def test_the_docs_page_needs_no_other_host(client):
+    links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
+    assert links
+    assert all(link.startswith("/") and client.get(link).is_success for link in links)
+
+
+@pytest.mark.parametrize("probe", ["live", "ready"])
+def test_health(client, probe):
+    assert client.get(f"/health/{probe}").json() == {"status": "ok"}
