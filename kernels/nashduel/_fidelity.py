@@ -19,7 +19,7 @@ from nashduel._preferences import preferences
 from nashduel._prompts import Prompts
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Float, Int
 
 # A pair has collapsed if the policy is surer than 0.99 while P is within 0.25 of ½.
 COLLAPSED_LOG_ODDS = math.log(99)
@@ -81,30 +81,33 @@ def audit(wins: ArrayLike, rewards: ArrayLike, mask: ArrayLike | None = None) ->
     )
 
 
-def _surprise(p: Float[Array, "n n b"], lead: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
-    """P log(P / σ(lead)). The two orders of a pair add up to its KL divergence."""
-    log_ratio = jnp.log(p * (1 + jnp.exp(-jnp.abs(lead)))) + jnp.maximum(-lead, 0)
-    return jnp.where(p == 0, 0, p * log_ratio)
-
-
-def _count(pairs: Bool[Array, "n n b"]) -> Int[Array, " b"]:
-    return pairs.sum(axis=(0, 1), dtype=jnp.int32) // 2
+def _misfit(
+    weight: Float[Array, "n n b"], p: Float[Array, "n n b"], lead: Float[Array, "n n b"]
+) -> Float[Array, " b"]:
+    """Σ weight · KL(P ‖ σ(lead)) over pairs, as a sum of P log(P / σ(lead)) over both orders."""
+    mass = weight * p
+    lead = jnp.where(mass > 0, lead, 0)
+    # No `where` around the logarithm: it would keep the loop from being vectorised.
+    ratio = jnp.maximum(p, jnp.finfo(p.dtype).tiny) * (1 + jnp.exp(-jnp.abs(lead)))
+    return jnp.maximum((mass * (jnp.log(ratio) + jnp.maximum(-lead, 0))).sum(axis=(0, 1)), 0)
 
 
 def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matching:
+    def count(pairs: Array) -> Array:  # in floats, which XLA sums faster
+        return pairs.sum(axis=(0, 1), dtype=p.dtype) / 2
+
     compared = observed & transpose(observed) & pairs_of(mask)
     margin = jnp.where(compared, margins(p, mask), 0)
-    valid = (~mask | (log_policy < jnp.inf)).all(axis=0) & ~jnp.isnan(margin).any(axis=(0, 1))
-    valid &= (mask & (log_policy > -jnp.inf)).any(axis=0)
-    compared &= valid[None, None]
-
     lead = log_policy[:, None] - log_policy[None]
     played = compared & ~jnp.isnan(lead)
-    total = jnp.where(played, _surprise(0.5 + margin, lead), 0).sum(axis=(0, 1))
     contested = compared & (jnp.abs(margin) <= CONTESTED_MARGIN + TIE)
     collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS)
-    divergence = jnp.maximum(total, 0) / _count(played)
-    return Matching(divergence, _count(compared), _count(contested), _count(collapsed))
+
+    total = _misfit(played.astype(p.dtype), 0.5 + margin, lead)
+    valid = (total >= 0) & (~mask | (log_policy < jnp.inf)).all(axis=0)
+    valid &= (mask & (log_policy > -jnp.inf)).any(axis=0)
+    counts = (jnp.where(valid, count(x), 0) for x in (compared, contested, collapsed))
+    return Matching(nan_unless(valid, total / count(played)), *(x.astype("int32") for x in counts))
 
 
 def _audit(wins: Array, p: Array, rewards: Array, least: Array, mask: Array) -> Audit:
@@ -117,7 +120,8 @@ def _audit(wins: Array, p: Array, rewards: Array, least: Array, mask: Array) -> 
     majorities = majority.sum(axis=(0, 1), dtype=jnp.int32)
     agreed = jnp.where(majority, (1 + jnp.sign(lead)) / 2, 0).sum(axis=(0, 1))
 
-    weight = votes / jnp.mean(votes, axis=(0, 1), keepdims=True, where=votes > 0)
-    misfit = jnp.where(votes > 0, weight * _surprise(p, lead), 0).sum(axis=(0, 1))
-    misfit = nan_unless(valid, jnp.maximum(misfit, 0))
+    weight = jnp.where(
+        votes > 0, votes / jnp.mean(votes, (0, 1), keepdims=True, where=votes > 0), 0
+    )
+    misfit = nan_unless(valid, _misfit(weight, p, lead))
     return Audit(agreed / majorities, majorities, misfit, jnp.maximum(misfit - least, 0))

@@ -43,7 +43,7 @@ def softmax(log_weights: Float[Array, "n ..."]) -> Float[Array, "n ..."]:
 
 def rounding(magnitude: Array) -> Array:
     """The error that a few operations leave on numbers of this size."""
-    return 4 * jnp.finfo(magnitude.dtype).eps * jnp.maximum(jnp.abs(magnitude), 1)
+    return 4 * float(jnp.finfo(magnitude.dtype).eps) * jnp.maximum(jnp.abs(magnitude), 1)
 
 
 def tilt(

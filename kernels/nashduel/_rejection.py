@@ -42,9 +42,9 @@ def rejection_sample(
 ) -> Rejection[Response]:
     """Draw a group Y from π, and `count` opponents of it (Liu et al., arXiv 2503.10990v1).
 
-    A proposal y′ from μ is accepted with probability exp(−mean P(Y ≻ y′)/τ), which is about
-    exp(−1/(2τ)). At most `budget` are made, `batch_size` at a time. A small group biases the
-    opponents' distribution.
+    A proposal y′ from μ is accepted with probability exp(−mean P(Y ≻ y′)/τ), which near the
+    equilibrium is about exp(−1/(2τ)). At most `budget` are made, `batch_size` at a time. A small
+    group biases the opponents' distribution.
 
     `policy(key, k)` and `reference(key, k)` return k responses of any type, and
     `preference(rows, columns)` the matrix of chances that a row beats a column. This runs on the

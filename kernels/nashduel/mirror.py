@@ -84,6 +84,8 @@ def mirror_descent(
 
 
 class _Options(NamedTuple):
+    """As the caller gave them or, inside a chunk, as arrays with one value a lane."""
+
     tau: Any
     step_size: Any
     beta: Any
@@ -150,7 +152,8 @@ def _descend(method: Method, game: Game, options: _Options, length: int | None) 
     def finished(carry: tuple[State, Array]) -> Array:
         state, gap = carry
         spent = state.time - options.start_step >= options.max_steps
-        return ~(gap > options.tolerance) | spent | (state.step_size == 0)
+        done: Array = ~(gap > options.tolerance) | spent | (state.step_size == 0)
+        return done
 
     def record(carry: tuple[State, Array], _: None) -> tuple[tuple[State, Array], Array]:
         return select(finished(carry), carry, step(carry)), carry[0].policy
