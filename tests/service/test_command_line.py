@@ -18,7 +18,7 @@ def test_the_summary_of_the_example(nashduel, example):
     status, out, _ = nashduel("analyze", example)
     assert status == 0
     words = " ".join(out.split())
-    assert words.startswith("Of the prompts that could show a cycle, 1 of 3 did.")
+    assert words.startswith("3 of 4 prompts could show a cycle, and 1 did.")
     for label in ("With a winner", "a cycle at the top", "a tie", "pairs never compared"):
         assert f"{label} 1 25.0%" in words
     assert "misspecification decline-a-meeting" in words

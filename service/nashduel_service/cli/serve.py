@@ -35,8 +35,10 @@ def serve(
 
     from nashduel_service.api.app import create_app
     from nashduel_service.engine.compilation import cache_on_disk
+    from nashduel_service.engine.device import compute_in_calling_thread
 
     cache_on_disk(cache_dir)
+    compute_in_calling_thread()
     app = create_app(
         Limits(
             body_bytes=max_body_bytes,

@@ -29,6 +29,14 @@ def default_device() -> Device:
     return Device(platform, float64=platform != "tpu", chunk_cells=chunk_cells)
 
 
+def compute_in_calling_thread() -> None:
+    """Spare small CPU kernels a hand-over to another thread, which costs more than they do.
+
+    This changes JAX's global settings, and works only before the device's first use.
+    """
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
+
+
 def narrow_wins(wins: Floats) -> NDArray[np.float32]:
     """Matrices of wins in float32, with the same majorities, ties and non-zero entries."""
     against = wins.swapaxes(-1, -2)

@@ -58,8 +58,10 @@ class AnalyzeSummary(
             return f"{cannot_tell}: no prompt has judgements that could disagree."
         if not self.could_show_cycle:
             return f"{cannot_tell}: no prompt has the comparisons that could show a cycle."
-        among = f"{self.with_cycle:,} of {self.could_show_cycle:,}"
-        found = f"Of the prompts that could show a cycle, {among} did."
+        found = (
+            f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, "
+            f"and {self.with_cycle:,} did."
+        )
         if not self.with_cycle:
             return found
         return f"{found} There, no reward model can order the responses as the majorities do."
