@@ -104,7 +104,7 @@ def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matc
     collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS)
 
     total = _misfit(played.astype(p.dtype), 0.5 + margin, lead)
-    valid = (total >= 0) & (~mask | (log_policy < jnp.inf)).all(axis=0)
+    valid = ~jnp.isnan(total) & (~mask | (log_policy < jnp.inf)).all(axis=0)
     valid &= (mask & (log_policy > -jnp.inf)).any(axis=0)
     counts = (jnp.where(valid, count(x), 0) for x in (compared, contested, collapsed))
     return Matching(nan_unless(valid, total / count(played)), *(x.astype("int32") for x in counts))

@@ -74,7 +74,7 @@ def spread(policy: ArrayLike, mask: ArrayLike | None = None) -> Spread:
         entropy = _entropy(policy, axis=0)
         support_size = (policy > 0).sum(axis=0, dtype=jnp.int32)
         gini_simpson = (policy * (1 - policy)).sum(axis=0)
-        top_mass = nan_unless(entropy >= 0, policy.max(axis=0))
+        top_mass = nan_unless(~jnp.isnan(entropy), policy.max(axis=0))
         return Spread(entropy, jnp.exp(entropy), top_mass, support_size, gini_simpson)
 
     prompts = Prompts.of_vector(policy, "policy")
@@ -156,7 +156,7 @@ def _distance(log_policy: Array, log_target: Array, mask: Array) -> Distance:
     kept, wanted = (logsumexp(x, axis=0, where=minority) for x in (log_policy, log_target))
     total_variation = jnp.abs(policy - target).sum(axis=0) / 2
     return Distance(
-        kl=nan_unless(total_variation >= 0, divergence(log_policy, log_target)),
+        kl=nan_unless(~jnp.isnan(total_variation), divergence(log_policy, log_target)),
         jensen_shannon=(divergence(log_policy, log_middle) + divergence(log_target, log_middle))
         / 2,
         total_variation=total_variation,
