@@ -1,12 +1,14 @@
 """Batched, certified kernels for preference games: arrays in, named tuples of arrays out."""
 
-from nashduel import diversity
+from nashduel import diversity, losses, mirror, payoffs, rewards, sampling, targets
 from nashduel._bradley_terry.hodge import Hodge, hodge
 from nashduel._bradley_terry.model import BradleyTerry, bradley_terry
+from nashduel._nash.asymmetric import solve_game
 from nashduel._nash.solver import Nash
 from nashduel._nash.symmetric import exploitability, nash
 from nashduel._preferences import Preferences, preferences
 from nashduel._tournament import Tournament, shortest_cycle, tournament
+from nashduel.mirror import mirror_descent
 
 __all__ = [
     "BradleyTerry",
@@ -18,8 +20,16 @@ __all__ = [
     "diversity",
     "exploitability",
     "hodge",
+    "losses",
+    "mirror",
+    "mirror_descent",
     "nash",
+    "payoffs",
     "preferences",
+    "rewards",
+    "sampling",
     "shortest_cycle",
+    "solve_game",
+    "targets",
     "tournament",
 ]

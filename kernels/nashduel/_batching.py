@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
@@ -59,11 +60,14 @@ def unflatten(batch: tuple[int, ...], results: Tree) -> Tree:
     return tree_map(lambda x: x.reshape(batch + x.shape[1:]), results)
 
 
-def lanes_for(elements: int) -> int:
-    """How many problems, each with a working array of `elements`, share a chunk."""
+def lanes_for(elements: int, *, one_pass: bool = False) -> int:
+    """How many problems, each with a working array of `elements`, share a chunk.
+
+    A kernel that makes `one_pass` gains more from full vectors than from staying in the cache.
+    """
     lanes = min(MAX_LANES, CHUNK_ELEMENTS // elements)
     # With too few lanes to fill a vector, a matrix's own rows fill it better.
-    return lanes - lanes % 8 or 1
+    return lanes - lanes % 8 or (8 if one_pass and elements <= CHUNK_ELEMENTS else 1)
 
 
 def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
@@ -140,6 +144,22 @@ def iterate(
     return lax.while_loop(unfinished, advance, (jnp.int32(0), state))[1]
 
 
+def materialise(compute: Callable[[], Tree]) -> Tree:
+    """`compute()`, stored once.
+
+    On a CPU, XLA would repeat a transposed read inside each of its consumers, at several times
+    the cost, and it drops optimisation barriers before it fuses. A branch is a barrier that holds.
+    """
+
+    def in_branch() -> Tree:
+        blank = partial(tree_map, jnp.zeros_like, jax.eval_shape(compute))
+        stored: Tree = lax.cond(lax.optimization_barrier(True), compute, blank)
+        return stored
+
+    result: Tree = lax.platform_dependent(cpu=in_branch, default=compute)
+    return result
+
+
 def select(condition: Bool[Array, " b"], if_true: Tree, if_false: Tree) -> Tree:
     return tree_map(
         lambda x, y: jnp.where(jnp.broadcast_to(condition, x.shape), x, y), if_true, if_false
@@ -175,5 +195,9 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
 
 
 def _on_lanes(kernel: Callable[..., Tree], arrays: tuple[Any, ...]) -> Tree:
-    results = kernel(*tree_map(lambda x: jnp.moveaxis(x, 0, -1), arrays))
+    def to_lanes(x: Array) -> Array:
+        moved = partial(jnp.moveaxis, x, 0, -1)
+        return materialise(moved) if x.ndim > 2 and len(x) > 1 else moved()
+
+    results = kernel(*tree_map(to_lanes, arrays))
     return tree_map(lambda x: jnp.moveaxis(x, -1, 0), results)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import logsumexp
 
-from nashduel._batching import pairs_of, transpose
+from nashduel._batching import materialise, pairs_of, transpose
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -18,9 +18,13 @@ TIE = 1e-12
 
 def margins(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Float[Array, "n n b"]:
     """A = P − ½, exactly antisymmetric, and 0 on ties and padding. NaN where p is not in [0, 1]."""
-    p = jnp.where((p >= 0) & (p <= 1), p, jnp.nan)
-    margin = (p - transpose(p)) / 2
-    return jnp.where(pairs_of(mask) & ~(jnp.abs(margin) < TIE), margin, 0)
+
+    def compute() -> Array:
+        checked = jnp.where((p >= 0) & (p <= 1), p, jnp.nan)
+        margin = (checked - transpose(checked)) / 2
+        return jnp.where(pairs_of(mask) & ~(jnp.abs(margin) < TIE), margin, 0)
+
+    return materialise(compute)
 
 
 def normalise(log_weights: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Float[Array, "n b"]:
@@ -32,8 +36,15 @@ def normalise(log_weights: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Flo
 
 
 def apply(matrix: Float[Array, "m n b"], vector: Float[Array, "n b"]) -> Float[Array, "m b"]:
-    """The product in each lane. Unlike a `dot`, it has full precision on every device."""
+    """The product in each lane, in full precision on every device."""
+    if vector.shape[-1] == 1:
+        return jnp.dot(matrix[..., 0].astype(vector.dtype), vector, precision="highest")
     return jnp.sum(matrix * vector[None], axis=1)
+
+
+def column_sums(matrix: Float[Array, "n n b"]) -> Float[Array, "n b"]:
+    # XLA does not vectorise a sum whose last axis is a single lane.
+    return matrix.reshape(len(matrix), -1).sum(axis=0).reshape(matrix.shape[1:])
 
 
 def regret(

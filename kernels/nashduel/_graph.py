@@ -41,7 +41,7 @@ def count_triangles(edges: Bool[Array, "n n b"]) -> Int[Array, " b"]:
         return returns + lax.population_count(shared).astype(jnp.int32)
 
     returns = lax.fori_loop(0, len(outgoing), add_word, jnp.zeros(edges.shape, jnp.int32), unroll=4)
-    return jnp.where(edges, returns, 0).sum(axis=(0, 1), dtype=jnp.int32) // 3
+    return jnp.where(edges, returns, 0).sum(0, jnp.int32).sum(0, jnp.int32) // 3
 
 
 def _pack(edges: Bool[Array, "n n b"]) -> UInt32[Array, "words n b"]:

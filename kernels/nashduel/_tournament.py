@@ -46,7 +46,7 @@ def tournament(
     1
     """
     batch, arrays = _flatten(p, observed, mask)
-    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2)
+    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2, one_pass=True)
     result = batching.map_chunks(_structure, *arrays, lanes=lanes)
     return batching.unflatten(batch, result)
 
@@ -81,7 +81,7 @@ def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament
     beats = margin > 0
     # Antisymmetry lets every sum run down the columns, which is the faster way.
     copeland = ((margin < 0).astype(jnp.int32) - beats).sum(axis=0, dtype=jnp.int32)
-    opponents = compared.sum(axis=0, dtype=p.dtype)
+    opponents = compared.sum(axis=0, dtype=jnp.int32).astype(p.dtype)
     borda = 0.5 - jnp.where(compared, margin, 0).sum(axis=0) / opponents
 
     tiers = _tiers(copeland, mask)

@@ -72,7 +72,11 @@ def follow_central_path(
         predictor = towards(least / 4)
         now, predicted = mean_excess(point), mean_excess(moved(predictor, 1))
         centring = jnp.where(predicted < now, predicted * (predicted / now) ** 2, now)
-        direction = towards(centring + least / 4 - predictor.primal * predictor.dual)
+        # Stretch each pair's predicted change until one of the two reaches 0. Where both vanish,
+        # as ties make them, Newton's method goes only half way and would converge linearly.
+        fall = jnp.maximum(jnp.abs(predictor.primal / primal), jnp.abs(predictor.dual / dual))
+        curvature = predictor.primal * predictor.dual / jnp.maximum(fall, 0.5) ** 2
+        direction = towards(centring + least / 4 - curvature)
         point = moved(direction, TO_BOUNDARY)
 
         # A tiny primal that is growing fast makes small steps, yet is far from its end.

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nashduel._batching import positions, take
+from nashduel._game import column_sums
 from nashduel._nash.cone import Cone
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def pivot(
     index = positions(n)
     # Large games with large supports are faster, and more accurate, by an interior point.
     max_steps = jnp.minimum(max_steps, min(8 + 4 * n, 2**16 // n))
-    borda = -margins.sum(axis=0)
+    borda = -column_sums(margins)
     fresh_cover = jnp.broadcast_to(1 + index * GOLDEN_RATIO % 1, playing.shape).astype(borda.dtype)
 
     def strongest(unsettled: Array) -> Array:

@@ -51,6 +51,11 @@ def tolerance(dtype: jnp.dtype) -> float:
     return 1e-9 if dtype == jnp.float64 else 1e-5
 
 
+def dense_lanes(n: int) -> int:
+    """LAPACK takes the games one by one, so many lanes would only wait for the slowest."""
+    return max(1, 128 // max(n, 8))
+
+
 def negligible(tau: Array, scale: Array) -> Array:
     """Whether rounding would move the policy more than taking the limit τ → 0 does."""
     return tau <= scale * jnp.finfo(tau.dtype).eps ** 0.7
@@ -72,8 +77,7 @@ def solve(
     result = redo_where(
         narrow, result, staged(_nearest), arrays, cone, lanes=lanes_for(4 * n * width)
     )
-    # LAPACK takes the games one by one, so more lanes would only wait for the slowest.
-    lanes = 4 if n <= 32 else 1
+    lanes = dense_lanes(n)
     result = redo_where(exact & ~result.converged, result, staged(_dense), arrays, lanes=lanes)
     if regularised:
         result = redo_where(smooth, result, staged(_regularised), arrays, lanes=lanes)
