@@ -1,9 +1,7 @@
 """The application: its routes, its schema and its threads."""
 
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import metadata
-from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
@@ -13,18 +11,7 @@ from nashduel_service.api.problems import answer_with_problems
 from nashduel_service.api.schema import Published
 from nashduel_service.api.status import add_status_routes
 from nashduel_service.limits import Limits
-from nashduel_service.operations.analyze import ANALYZE
-from nashduel_service.operations.bradley_terry import BRADLEY_TERRY
-from nashduel_service.operations.nash import NASH
-from nashduel_service.operations.operation import Operation
-from nashduel_service.operations.tournaments import TOURNAMENTS
-
-OPERATIONS: Mapping[str, Operation[Any]] = {
-    "analyze": ANALYZE,
-    "tournaments": TOURNAMENTS,
-    "nash": NASH,
-    "bradley-terry": BRADLEY_TERRY,
-}
+from nashduel_service.operations.catalogue import OPERATIONS
 
 
 def create_app(limits: Limits | None = None) -> FastAPI:

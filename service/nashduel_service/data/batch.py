@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from nashduel_service.ragged import Floats, Ints, Ragged, Runs, Texts, equal_runs, spans
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Runs, Texts, equal_runs, spans
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,13 @@ class Batch:
     @property
     def sizes(self) -> Ints:
         return self.responses.runs.lengths
+
+    def has(self, *names: str) -> Flags:
+        """Which prompts have any of these matrices or vectors."""
+        found = np.zeros(len(self), bool)
+        for name in self.numbers.keys() & names:
+            found |= self.numbers[name].runs.lengths > 0
+        return found
 
     def select(self, prompts: Ints) -> Batch:
         return Batch(

@@ -40,9 +40,20 @@ MATRICES = {
 VECTORS = {
     "reference": Numbers(0, 1, "The reference policy. It is renormalised over the responses."),
     "reference_logprobs": Numbers(-MAX_WEIGHT, 0, "The reference policy, as log-probabilities."),
+    "policy": Numbers(0, 1, "The policy in training. It is renormalised over the responses."),
+    "policy_logprobs": Numbers(-MAX_WEIGHT, 0, "The policy in training, as log-probabilities."),
+    "counts": Numbers(0, MAX_WEIGHT, "The policy in training, as the times that it drew each."),
+    "rewards": Numbers(-MAX_WEIGHT, MAX_WEIGHT, "A reward model's score for each response."),
 }
 NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS}
 
 FORMS = ("rankings", "comparisons", *MATRICES, "scores")
-# A policy comes as probabilities or as their logarithms, never both.
-POLICIES = {name: f"{name}_logprobs" for name in VECTORS if f"{name}_logprobs" in VECTORS}
+# The fields in which each policy can come. A prompt has at most one of them.
+POLICIES = {
+    "reference": ("reference", "reference_logprobs"),
+    "policy": ("policy", "policy_logprobs", "counts"),
+}
+# Those that are not logarithms.
+WEIGHTINGS = ("reference", "policy", "counts")
+# Some operations need nothing but one of these.
+STANDALONE = ("rewards", *POLICIES["policy"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nashduel_service.data.batch import Draft, Marks, Votes
-from nashduel_service.data.fields import FORMS
+from nashduel_service.data.fields import FORMS, STANDALONE
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.ragged import Ints, Ragged, Runs, changes
 
@@ -55,15 +55,17 @@ def number_responses(draft: Draft) -> Numbering:
 
 
 def _unnamed_sizes(draft: Draft) -> Runs | None:
-    """The sizes of the prompts whose responses are known only as the columns of a matrix."""
-    matrices = [lines for name, lines in draft.lines.items() if name in FORMS]
+    """The sizes of the prompts whose responses are known only by their places in a list."""
+    # A form of preferences comes last, and so overrules a vector.
+    matrices = [draft.lines[name] for name in (*STANDALONE, *FORMS) if name in draft.lines]
     if not matrices:
         return None
     sizes = np.zeros(len(draft.ids), np.int64)
     for lines in matrices:
         filled = lines.heights.lengths > 0
         sizes[lines.prompt[filled]] = lines.widths.lengths[lines.heights.starts[filled]]
-    sizes[draft.given.get("responses", _NONE)] = 0
+    for naming in draft.given.keys() & ("responses", "rankings", "comparisons"):
+        sizes[draft.given[naming]] = 0
     # One more than the limit is enough to have the prompt refused.
     return Runs(np.minimum(sizes, MAX_RESPONSES + 1))
 

@@ -17,10 +17,12 @@ class Validated(NamedTuple):
     batch: Batch
     faults: list[Fault]
     """One for each prompt that was left out of the batch, in the input's order."""
+    unjudged: Ints = np.zeros(0, np.int64)
+    """The places in the input of the prompts that have vectors and no preferences."""
 
 
 def validate(draft: Draft, faults: Faults) -> Validated:
-    _check_fields(draft, faults)
+    unjudged = _check_fields(draft, faults)
     numbering = number_responses(draft)
     _check_responses(draft, numbering, faults)
     sizes = numbering.responses.runs.lengths
@@ -45,17 +47,26 @@ def validate(draft: Draft, faults: Faults) -> Validated:
     failed = sorted(faults.found)
     if failed:
         batch = batch.select(np.delete(index, failed))
-    return Validated(batch, [faults.found[prompt] for prompt in failed])
+    return Validated(batch, [faults.found[prompt] for prompt in failed], unjudged)
 
 
-def _check_fields(draft: Draft, faults: Faults) -> None:
+def _check_fields(draft: Draft, faults: Faults) -> Ints:
+    """Check which fields go together, and return the prompts that need no preferences."""
     forms = _count_given(draft, *fields.FORMS)
     choice = ", ".join(fields.FORMS)
-    faults.flag(forms != 1, lambda i: f"give exactly one of {choice}; found {forms[i]}")
-    for name, logarithms in fields.POLICIES.items():
-        if name in draft.given and logarithms in draft.given:
-            both = _count_given(draft, name, logarithms) > 1
-            faults.flag(both, lambda _: "give probabilities or their logarithms, not both", name)
+    unjudged = (forms == 0) & (_count_given(draft, *fields.STANDALONE) > 0)
+    faults.flag(
+        (forms != 1) & ~unjudged, lambda i: f"give exactly one of {choice}; found {forms[i]}"
+    )
+    for name, spellings in fields.POLICIES.items():
+        if len(draft.given.keys() & spellings) > 1:
+            _check_one_of(name, spellings, draft, faults)
+    return unjudged.nonzero()[0]
+
+
+def _check_one_of(name: str, spellings: tuple[str, ...], draft: Draft, faults: Faults) -> None:
+    message = f"give only one of {', '.join(spellings)}; they say the same thing"
+    faults.flag(_count_given(draft, *spellings) > 1, lambda _: message, name)
 
 
 def _count_given(draft: Draft, *names: str) -> Ints:
@@ -160,7 +171,7 @@ def _check_values(name: str, lines: Lines, faults: Faults) -> None:
             lines.prompt[lines.heights.owner[line]],
             row,
         )
-    if name in fields.POLICIES:
+    if name in fields.WEIGHTINGS:
         empty = lines.widths.count(lines.values > 0) == 0
         faults.flag(empty, lambda _: "is all zero; give some response weight", name, lines.prompt)
 

@@ -1,13 +1,14 @@
 """What an operation is made of, and the one way that any of them is run."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
+from nashduel_service.data.needs import PREFERENCES, Need, require
 from nashduel_service.data.tally import log_policy, tally
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.compute import Chunk, compute
@@ -56,8 +57,22 @@ class Operation(Generic[OptionsT]):
     """Names those answers, which arrive unpadded, as flat NumPy arrays."""
     policies: tuple[str, ...] = ()
     """The prompt's policies that `solve` finds in `Games.vectors`, as log-probabilities."""
+    needs: Callable[[OptionsT], Sequence[Need]] = lambda _: [PREFERENCES]
+    """What a prompt must have."""
+    work: Callable[[OptionsT], float] = lambda _: 1.0
+    """The cost of a prompt, relative to `analyze`. Steps and draws raise it."""
+    examples: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Request bodies for the published schema, by name. Without any, all forms of prompt serve."""
+
+    def admit(self, prompts: Validated, options: OptionsT) -> Validated:
+        """Refuse, or report, the prompts that lack a field which these options need.
+
+        `run` does this itself. Call it on each request before merging it with others.
+        """
+        return require(prompts, self.needs(options), options.on_error == "report")
 
     def run(self, prompts: Validated, options: OptionsT) -> Answer:
+        prompts = self.admit(prompts, options)
         parts, summaries = zip(
             *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
             strict=True,

@@ -8,9 +8,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from nashduel_service.errors import Fault, InputError, shorten
 
 
-class Options(BaseModel):
+class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
 
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors(include_input=False, include_url=False)[0]
+        message = first["msg"]
+        if first["type"] == "extra_forbidden":
+            message = f"unknown option; the options are {', '.join(cls.model_fields)}"
+        raise InputError(Fault(message, shorten(".".join(map(str, first["loc"])))))
+
+
+class Options(Parameters):
     unranked: Literal["skip", "last"] = Field(
         "skip",
         description="A response that a ranking or a labeller's scores leave out is not compared "
@@ -26,14 +39,3 @@ class Options(BaseModel):
         description="A bad prompt fails the whole request (`fail`), "
         "or gets an `error` in place of its result (`report`).",
     )
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            first = error.errors(include_input=False, include_url=False)[0]
-        message = first["msg"]
-        if first["type"] == "extra_forbidden":
-            message = f"unknown option; the options are {', '.join(cls.model_fields)}"
-        raise InputError(Fault(message, shorten(".".join(map(str, first["loc"])))))
