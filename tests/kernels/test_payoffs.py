@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
+import nashduel as nd
+from games import from_margins
 from nashduel import payoffs
 from nashduel.payoffs import Table
 from objectives import MASK, REAL, N, P, assert_close, pad, single, spoil
@@ -83,3 +85,41 @@ def test_tables_can_be_checked_in_a_batch_and_in_float32():
     values = single(np.array([KNOTS, KNOTS**2]))
     result = jax.vmap(lambda v: payoffs.check(Table(single(KNOTS), v)))(values)
     assert result.smith.holds.tolist() == [True, False]
+
+
+def tournaments():
+    """Tournaments on up to six responses: random ones, and the three that the proofs use."""
+    rng = np.random.default_rng(0)
+    margins = rng.choice([-0.5, -0.25, -0.01, 0.01, 0.25, 0.5], (64, 6, 6))
+    sizes = rng.integers(2, 7, 64)
+    cycle = np.array([[0, 0.5, -0.5], [0, 0, 0.5], [0, 0, 0]])
+    # A rout; a cycle of routs that narrowly beats a fourth response; and one that beats another.
+    margins[:3], sizes[:3] = 0.01, (2, 4, 6)
+    margins[:3, :3, :3] = margins[:3, 3:, 3:] = cycle
+    return from_margins(margins), np.arange(6) < sizes[:, None]
+
+
+def guarantees_kept(psi):
+    p, mask = tournaments()
+    smith_set = np.asarray(nd.tournament(p, mask=mask).smith_set)
+    solution = nd.solve_game(payoffs.matrix(p, psi, mask), mask=mask)
+    assert solution.converged.all()
+    support = np.asarray(solution.policy) > 1e-6
+    has_winner = smith_set.sum(axis=-1) == 1
+    condorcet = (support == smith_set)[has_winner].all()
+    mixed = condorcet and (support.sum(axis=-1) > 1)[~has_winner].all()
+    return condorcet, mixed, not (support & ~smith_set).any()
+
+
+@pytest.mark.parametrize("name", GUARANTEES)
+def test_the_solver_keeps_just_those_guarantees(name):
+    psi, expected = GUARANTEES[name]
+    assert guarantees_kept(psi) == expected
+
+
+def test_a_payoff_that_jumps_can_keep_more_than_the_conditions_say():
+    def lopsided(t):
+        return jnp.where(t < 0.5, -3, jnp.sign(t - 0.5))
+
+    assert [bool(x.holds) for x in payoffs.check(lopsided)] == [True, False, False]
+    assert guarantees_kept(lopsided) == (True, True, True)
