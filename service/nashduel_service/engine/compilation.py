@@ -17,10 +17,12 @@ _log = logging.getLogger(__name__)
 
 class _Counter:
     count = 0
+    seconds = 0.0
 
     def __call__(self, event: str, duration_secs: float, **kwargs: str | int) -> None:
         if event == _COMPILED:
             self.count += 1
+            self.seconds += duration_secs
 
 
 _counter = _Counter()
@@ -30,6 +32,10 @@ jax.monitoring.register_event_duration_secs_listener(_counter)
 def compilations() -> int:
     """How many programs this process has compiled, or loaded from the disk cache."""
     return _counter.count
+
+
+def compilation_seconds() -> float:
+    return _counter.seconds
 
 
 def cache_on_disk(directory: Path | None = None) -> bool:

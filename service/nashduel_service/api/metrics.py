@@ -1,0 +1,90 @@
+"""The Prometheus metrics. No label takes its value from a caller's text."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nashduel_service.engine.compilation import compilation_seconds, compilations
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    """One application's metrics.
+
+    `endpoint` is a route's path, or `other`. `operation` is what follows `/v1/`. `lane` is `small`,
+    `medium` or `large`. `status` is the HTTP status, or 499 if the caller left first.
+    """
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.requests = Counter(
+            "nashduel_requests_total",
+            "Requests answered, refused or abandoned.",
+            ["endpoint", "status"],
+            registry=registry,
+        )
+        self.latency = Histogram(
+            "nashduel_request_duration_seconds",
+            "The time from a request's headers to the end of its answer.",
+            ["endpoint"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self.requests_in_flight = Gauge(
+            "nashduel_requests_in_flight", "Requests admitted and not finished.", registry=registry
+        )
+        self.bytes_in_flight = Gauge(
+            "nashduel_bytes_in_flight", "The bodies and answers held.", registry=registry
+        )
+        self.queued = Gauge(
+            "nashduel_queued_requests", "Requests waiting their turn.", ["lane"], registry=registry
+        )
+        self.queue_wait = Histogram(
+            "nashduel_queue_wait_seconds",
+            "How long the first request of a batch waited for its turn.",
+            ["lane"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self.batch_requests = Histogram(
+            "nashduel_batch_requests",
+            "The requests merged into one batch.",
+            ["lane"],
+            registry=registry,
+            buckets=[2**power for power in range(9)],
+        )
+        self.batch_duration = Histogram(
+            "nashduel_batch_duration_seconds",
+            "The time to validate, compute and encode one batch.",
+            ["lane"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self.prompts = Counter(
+            "nashduel_prompts_total", "Prompts with a result.", ["operation"], registry=registry
+        )
+        self.unconverged = Counter(
+            "nashduel_unconverged_total",
+            "Prompts with an answer that is not certified.",
+            ["operation"],
+            registry=registry,
+        )
+        self.ready = Gauge("nashduel_ready", "1 while the service is ready.", registry=registry)
+        registry.register(_Compilations())
+        # nashduel_process_resident_memory_bytes, nashduel_process_cpu_seconds_total and so on.
+        ProcessCollector(namespace="nashduel", registry=registry)
+
+
+class _Compilations(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily(
+            "nashduel_compilations_total",
+            "Programs compiled, or loaded from the disk cache.",
+            compilations(),
+        )
+        yield CounterMetricFamily(
+            "nashduel_compilation_seconds_total", "The time spent on that.", compilation_seconds()
+        )
