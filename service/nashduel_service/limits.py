@@ -1,4 +1,4 @@
-"""How much work one input may ask for."""
+"""How much work one input may ask for, and how much a service holds at once."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,21 @@ class Limits:
     """The limits on requests. Files have none but `MAX_RESPONSES`."""
 
     body_bytes: int = 64 * 2**20
+    """Of a request. Arrow must also fit once it is decompressed."""
     prompts: int = 100_000
+    """In a request."""
+    prompt_values: int = 5_000_000
+    """The names and numbers of one prompt."""
     matrix_cells: int = 32_000_000
+    """The square of each prompt's responses, summed over a request. Steps and draws multiply it."""
     ranked_pairs: int = 500_000_000
-    concurrent_requests: int = 4
+    """The pairs within each ranking or list of scores, summed over a request."""
+    request_timeout: float = 60.0
+    """The seconds from a request's headers to its answer."""
+    bytes_in_flight: int = 512 * 2**20
+    """The bodies and answers held at once. More get status 429."""
+    queued_requests: int = 1024
+    """The requests waiting in each lane but the large one. More get status 429."""
+    queued_large_requests: int = 32
+    large_requests: int = 2
+    """The large requests computed at once."""

@@ -23,7 +23,7 @@ def create_app(limits: Limits | None = None) -> FastAPI:
         summary=package["Summary"],
         redoc_url=None,
     )
-    workers = ThreadPoolExecutor(limits.concurrent_requests, thread_name_prefix="nashduel")
+    workers = ThreadPoolExecutor(limits.large_requests, thread_name_prefix="nashduel")
     published = Published()
     for name, operation in OPERATIONS.items():
         app.post(

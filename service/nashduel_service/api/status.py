@@ -1,6 +1,6 @@
 """Health and discovery."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from fastapi import FastAPI
@@ -15,17 +15,12 @@ class Health(Schema):
     status: Literal["ok"] = "ok"
 
 
-class StatedLimits(Schema):
-    body_bytes: int
-    prompts: int
-    responses: int
+@dataclass(frozen=True)
+class StatedLimits(Limits):
+    """What a request may ask for, and what the service holds at once."""
+
+    responses: int = MAX_RESPONSES
     """In one prompt."""
-    matrix_cells: int
-    """The square of each prompt's responses, summed over the request."""
-    ranked_pairs: int
-    """The pairs within each ranking or list of scores, summed over the request."""
-    concurrent_requests: int
-    """The requests computed at once. The others wait their turn."""
 
 
 class Info(Schema):
@@ -58,5 +53,5 @@ def add_status_routes(app: FastAPI, limits: Limits) -> None:
             device=device.platform,
             precision="float64" if device.float64 else "float32",
             compilations=compilations(),
-            limits=StatedLimits(responses=MAX_RESPONSES, **asdict(limits)),
+            limits=StatedLimits(**asdict(limits)),
         )

@@ -27,7 +27,7 @@ def serve(
     ] = Limits.ranked_pairs,
     max_concurrent_requests: Annotated[
         int, _limit("CONCURRENT_REQUESTS", "Requests computed at once; the others wait.")
-    ] = Limits.concurrent_requests,
+    ] = Limits.large_requests,
     cache_dir: CacheDir = None,
 ) -> None:
     """Serve the REST API, with its documentation at /docs."""
@@ -45,7 +45,7 @@ def serve(
             prompts=max_prompts,
             matrix_cells=max_matrix_cells,
             ranked_pairs=max_ranked_pairs,
-            concurrent_requests=max_concurrent_requests,
+            large_requests=max_concurrent_requests,
         )
     )
     # A large body sets off full collections, which would otherwise walk all of JAX's objects.
