@@ -1,0 +1,26 @@
+# From the repository's root, with ACCELERATOR one of cpu, cuda12, cuda13 and tpu:
+#   docker build -f deploy/Dockerfile --build-arg ACCELERATOR=cpu -t nashduel:0.1.0-cpu .
+FROM python:3.13-slim
+
+# An extra of JAX. Its wheels bring CUDA or libtpu, so a node needs only its driver.
+ARG ACCELERATOR=cpu
+
+WORKDIR /src
+# JAX is most of the image, so it has a layer that outlives changes to the source.
+COPY requirements-dev.txt ./
+RUN python -m pip install --no-cache-dir --constraint requirements-dev.txt "jax[${ACCELERATOR}]"
+COPY pyproject.toml README.md LICENSE ./
+COPY kernels kernels
+COPY service service
+RUN python -m pip install --no-cache-dir --constraint requirements-dev.txt .
+
+# The service makes the cache's folder itself, so that it is private under any user.
+ENV HOME=/nonexistent \
+    NASHDUEL_HOST=0.0.0.0 \
+    NASHDUEL_CACHE_DIR=/tmp/nashduel \
+    PYTHONUNBUFFERED=1
+WORKDIR /
+USER 10001:10001
+EXPOSE 8000
+ENTRYPOINT ["nashduel"]
+CMD ["serve"]

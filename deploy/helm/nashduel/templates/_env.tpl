@@ -1,0 +1,32 @@
+{{/* The container's environment. `env` in the values overrides all that the chart does not rely on. */}}
+{{- define "nashduel.env" -}}
+{{- $fixed := dict "NASHDUEL_HOST" "0.0.0.0" "NASHDUEL_PORT" 8000 "NASHDUEL_REQUEST_TIMEOUT" .Values.requestTimeout -}}
+{{- if .Values.auth.enabled -}}
+  {{- $_ := set $fixed "NASHDUEL_API_KEYS_FILE" "/etc/nashduel/api-keys" -}}
+{{- else -}}
+  {{- $_ := set $fixed "NASHDUEL_ALLOW_UNAUTHENTICATED" true -}}
+{{- end -}}
+{{- range $name, $_ := $fixed -}}
+  {{- if hasKey $.Values.env $name -}}
+    {{- fail (printf "env.%s is set by the chart; use service.port, requestTimeout or auth" $name) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- /* The cache must be private, and the root of an emptyDir is not. */ -}}
+{{- range $name, $value := merge $fixed .Values.env (dict "NASHDUEL_CACHE_DIR" "/tmp/nashduel") }}
+- name: {{ $name }}
+  {{- /* Helm reads numbers as floats, and would print a large one with an exponent. */}}
+  value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+{{- end }}
+
+{{- /* XLA, OpenBLAS, Arrow and Polars would each start a thread for every core of the node. */ -}}
+{{- range list "PJRT_NPROC" "OPENBLAS_NUM_THREADS" "OMP_NUM_THREADS" "POLARS_MAX_THREADS" }}
+{{- if not (hasKey $.Values.env .) }}
+- name: {{ . }}
+  valueFrom:
+    resourceFieldRef:
+      resource: {{ hasKey ($.Values.resources.limits | default dict) "cpu" | ternary "limits.cpu" "requests.cpu" }}
+      divisor: "1"
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,109 @@
+image:
+  # No image is published: build deploy/Dockerfile and push it to your own registry.
+  repository: nashduel
+  # By default the chart's appVersion and the accelerator, such as 0.1.0-cpu.
+  tag: ""
+  # The image's ACCELERATOR: cpu, cuda12, cuda13 or tpu.
+  accelerator: cpu
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+auth:
+  # false lets in everyone who can reach the pods.
+  enabled: true
+  # With neither of the next two, a key is made on install and kept across upgrades.
+  keys: []
+  # A Secret of your own. GitOps tools need it: they cannot look up the key of the last install.
+  existingSecret: ""
+  # The Secret's entry, which holds one key a line.
+  secretKey: api-keys
+
+# Seconds. A stopping pod serves for preStopDelay while it leaves the Service, and then has
+# requestTimeout to finish.
+requestTimeout: 60
+preStopDelay: 5
+# Seconds that a new pod may take to compile its common kernels.
+startupTimeout: 300
+
+# More settings, by name: {NASHDUEL_MAX_PROMPTS: 20000}.
+env: {}
+envFrom: []
+
+# The service's default limits fit this memory. Its threads follow the CPU limit.
+resources:
+  requests:
+    cpu: 2
+    memory: 4Gi
+  limits:
+    cpu: 2
+    memory: 4Gi
+
+autoscaling:
+  enabled: true
+  minReplicas: 2
+  maxReplicas: 8
+  # Of the CPU request. One busy thread is 50% of two cores, and small requests use little more.
+  targetCPUUtilization: 45
+  # These replace the CPU target.
+  metrics: []
+# Without autoscaling.
+replicas: 2
+
+strategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 25%
+    maxUnavailable: 0
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+service:
+  type: ClusterIP
+  port: 8000
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may connect. Add Prometheus if it runs in another namespace.
+  from:
+    - podSelector: {}
+  # Where the pods may connect: nowhere.
+  egress: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  # What your Prometheus selects its monitors by.
+  labels: {}
+
+# A ConfigMap for the dashboard sidecar of Grafana's chart.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+serviceAccountName: ""
+priorityClassName: ""
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+volumes: []
+volumeMounts: []
