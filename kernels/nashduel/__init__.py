@@ -1,6 +1,6 @@
 """Batched, certified kernels for preference games: arrays in, named tuples of arrays out."""
 
-from nashduel import diversity, losses, mirror, payoffs, rewards, sampling, targets
+from nashduel import diversity, losses, mirror, misfit, payoffs, rewards, sampling, targets
 from nashduel._bradley_terry.hodge import Hodge, hodge
 from nashduel._bradley_terry.model import BradleyTerry, bradley_terry
 from nashduel._nash.asymmetric import solve_game
@@ -23,6 +23,7 @@ __all__ = [
     "losses",
     "mirror",
     "mirror_descent",
+    "misfit",
     "nash",
     "payoffs",
     "preferences",

@@ -1,0 +1,1 @@
+"""What noise alone would do to a Bradley–Terry fit."""
