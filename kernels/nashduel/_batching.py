@@ -89,7 +89,7 @@ def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
         )
 
     specimen = tree_map(lambda x: jax.ShapeDtypeStruct((*x.shape[1:], lanes or 1), x.dtype), arrays)
-    blank = tree_map(
+    blank: Tree = tree_map(
         lambda x: jnp.zeros((size, *x.shape[:-1]), x.dtype), jax.eval_shape(kernel, *specimen)
     )
     results: Tree = lax.fori_loop(0, -(-size // lanes), store, blank) if size else blank

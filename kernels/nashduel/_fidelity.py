@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from nashduel._batching import pairs_of, transpose
 from nashduel._bradley_terry.fit import rescale, valid_wins
-from nashduel._bradley_terry.model import bradley_terry
+from nashduel._bradley_terry.model import bradley_terry, misfit
 from nashduel._game import TIE, margins
 from nashduel._policies import nan_unless
 from nashduel._preferences import preferences
@@ -81,17 +81,6 @@ def audit(wins: ArrayLike, rewards: ArrayLike, mask: ArrayLike | None = None) ->
     )
 
 
-def _misfit(
-    weight: Float[Array, "n n b"], p: Float[Array, "n n b"], lead: Float[Array, "n n b"]
-) -> Float[Array, " b"]:
-    """Σ weight · KL(P ‖ σ(lead)) over pairs, as a sum of P log(P / σ(lead)) over both orders."""
-    mass = weight * p
-    lead = jnp.where(mass > 0, lead, 0)
-    # No `where` around the logarithm: it would keep the loop from being vectorised.
-    ratio = jnp.maximum(p, jnp.finfo(p.dtype).tiny) * (1 + jnp.exp(-jnp.abs(lead)))
-    return jnp.maximum((mass * (jnp.log(ratio) + jnp.maximum(-lead, 0))).sum(axis=(0, 1)), 0)
-
-
 def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matching:
     def count(pairs: Array) -> Array:  # in floats, which XLA sums faster
         return pairs.sum(axis=(0, 1), dtype=p.dtype) / 2
@@ -103,7 +92,7 @@ def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matc
     contested = compared & (jnp.abs(margin) <= CONTESTED_MARGIN + TIE)
     collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS)
 
-    total = _misfit(played.astype(p.dtype), 0.5 + margin, lead)
+    total = misfit(played.astype(p.dtype), 0.5 + margin, lead)
     valid = ~jnp.isnan(total) & (~mask | (log_policy < jnp.inf)).all(axis=0)
     valid &= (mask & (log_policy > -jnp.inf)).any(axis=0)
     counts = (jnp.where(valid, count(x), 0) for x in (compared, contested, collapsed))
@@ -123,5 +112,5 @@ def _audit(wins: Array, p: Array, rewards: Array, least: Array, mask: Array) -> 
     weight = jnp.where(
         votes > 0, votes / jnp.mean(votes, (0, 1), keepdims=True, where=votes > 0), 0
     )
-    misfit = nan_unless(valid, _misfit(weight, p, lead))
-    return Audit(agreed / majorities, majorities, misfit, jnp.maximum(misfit - least, 0))
+    loss = nan_unless(valid, misfit(weight, p, lead))
+    return Audit(agreed / majorities, majorities, loss, jnp.maximum(loss - least, 0))

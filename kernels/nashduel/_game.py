@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -39,12 +40,25 @@ def apply(matrix: Float[Array, "m n b"], vector: Float[Array, "n b"]) -> Float[A
     """The product in each lane, in full precision on every device."""
     if vector.shape[-1] == 1:
         return jnp.dot(matrix[..., 0].astype(vector.dtype), vector, precision="highest")
-    return jnp.sum(matrix * vector[None], axis=1)
+    return sum_over(matrix * vector[None], axis=1)
 
 
 def column_sums(matrix: Float[Array, "n n b"]) -> Float[Array, "n b"]:
-    # XLA does not vectorise a sum whose last axis is a single lane.
-    return matrix.reshape(len(matrix), -1).sum(axis=0).reshape(matrix.shape[1:])
+    if matrix.shape[-1] == 1:  # XLA does not vectorise a sum over a single lane
+        ones = jnp.ones(len(matrix), matrix.dtype)
+        return jnp.dot(ones, matrix[..., 0], precision="highest")[:, None]
+    return sum_over(matrix, axis=0)
+
+
+def sum_over(terms: Array, axis: int) -> Array:
+    """A short sum is written out, so that it fuses with its terms and they are never stored."""
+    if terms.shape[axis] > 8:
+        return terms.sum(axis=axis)
+    return functools.reduce(jnp.add, jnp.unstack(terms, axis=axis))
+
+
+def total(matrix: Float[Array, "n n b"]) -> Float[Array, " b"]:
+    return column_sums(matrix).sum(axis=0)
 
 
 def regret(

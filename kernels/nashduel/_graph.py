@@ -18,13 +18,20 @@ WORD = 32
 def walks(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
     """Whether a path of one edge or more leads from the row to the column (Warshall)."""
     n = len(edges)
+    rows = _pack(edges)
+    # Dense votes soon connect everything that has an edge out to everything that has one in.
+    entered = lax.reduce(rows, jnp.uint32(0), lax.bitwise_or, (1,))
+    most = jnp.where((rows != 0).any(axis=0, keepdims=True), entered[:, None], 0)
 
-    def through(node: Array, rows: Array) -> Array:
-        node = node.astype(jnp.uint32)
+    def through(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        node, rows = state
         arrives = (rows[node // WORD] >> (node % WORD)) & 1
-        return rows | (arrives[None] * rows[:, node, None])
+        return node + 1, rows | (arrives[None] * rows[:, node, None])
 
-    return _unpack(lax.fori_loop(0, n, through, _pack(edges)), n)
+    def incomplete(state: tuple[Array, Array]) -> Array:
+        return (state[0] < n) & (state[1] != most).any()
+
+    return _unpack(lax.while_loop(incomplete, through, (jnp.uint32(0), rows))[1], n)
 
 
 def reaches(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:

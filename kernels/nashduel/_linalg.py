@@ -1,6 +1,5 @@
 """Linear systems, with the batch as the last axis.
 
-Each function factors its matrix once and returns a function that solves for a right-hand side.
 Small systems are eliminated across the lanes, since a LAPACK call would cost more than its work.
 """
 
@@ -11,9 +10,11 @@ from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, lu_factor, lu_solve
+from jax.scipy.linalg import lu_factor, lu_solve
 
-from nashduel._batching import diagonal, positions
+from nashduel._batching import iterate, positions, select
+from nashduel._game import apply, column_sums
+from nashduel._graph import reaches
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -44,35 +45,73 @@ def factor_definite(matrix: Float[Array, "n n b"]) -> Solver:
         )
 
     negated_inverse = lax.fori_loop(0, n, sweep, matrix)
-    return lambda rhs: -jnp.sum(negated_inverse * rhs[:, None], axis=0)
+    return lambda rhs: -apply(negated_inverse, rhs)
 
 
 def solve_laplacian(
-    weights: Float[Array, "n n b"], grounded: Bool[Array, "n b"], rhs: Float[Array, "n b"]
+    weights: Float[Array, "n n b"], flows: Float[Array, "n n b"], accuracy: float
 ) -> Float[Array, "n b"]:
-    """The x with Σⱼ weights[i, j] (xᵢ − xⱼ) = rhsᵢ that is 0 where `grounded`.
+    """An x with Σⱼ weights[j, i] (xᵢ − xⱼ) = Σⱼ flows[j, i], to a relative residual of `accuracy`.
 
-    `weights` is symmetric with a zero diagonal, and `grounded` marks the last response of each of
-    its connected components.
+    `weights` is symmetric with a zero diagonal. `flows` is antisymmetric, at most about 1, and 0
+    where the weights are.
     """
-    n = len(weights)
-    if n <= SMALL:
-        return _eliminate(weights, rhs)
-    degree = jnp.where(grounded, 1, weights.sum(axis=0))
-    free = ~grounded[:, None] & ~grounded[None]
-    laplacian = jnp.where(diagonal(n), degree[None], jnp.where(free, -weights, 0))
-    root = lax.linalg.cholesky(laplacian.T, symmetrize_input=False)
-    pivots = jnp.diagonal(root, axis1=1, axis2=2).T ** 2
-    accurate = pivots > degree * jnp.finfo(rhs.dtype).eps ** 0.75
-    solution: Array = lax.cond(
-        accurate.all(),
-        lambda: cho_solve((root, True), jnp.where(grounded, 0, rhs).T[..., None])[..., 0].T,
-        lambda: _eliminate(weights, rhs),
+    if len(weights) <= SMALL:
+        return _eliminate(weights, flows)
+    degree = column_sums(weights)
+    solution, solved = _conjugate_gradients(weights, degree, column_sums(flows), accuracy)
+    solved &= ~_has_weak_link(weights, degree)
+    checked: Array = lax.cond(
+        solved.all(), lambda: solution, lambda: select(solved, solution, _eliminate(weights, flows))
     )
-    return solution
+    return checked
 
 
-def _eliminate(weights: Float[Array, "n n b"], rhs: Float[Array, "n b"]) -> Float[Array, "n b"]:
+def _conjugate_gradients(
+    weights: Float[Array, "n n b"],
+    degree: Float[Array, "n b"],
+    rhs: Float[Array, "n b"],
+    accuracy: float,
+) -> tuple[Float[Array, "n b"], Bool[Array, " b"]]:
+    """Scaled by the degrees, a well-connected graph takes a handful of steps at any size."""
+    inverse = jnp.where(degree > 0, 1 / degree, 0)
+    # A trace on the diagonal absorbs the rounding that takes `rhs` out of the Laplacian's range.
+    degree *= 1 + 64 * jnp.finfo(rhs.dtype).eps
+
+    def dot(x: Array, y: Array) -> Array:
+        return (x * y).sum(axis=0, keepdims=True)
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, residual, direction, norm = state
+        image = degree * direction - apply(weights, direction)
+        length = norm / dot(direction, image)
+        residual -= length * image
+        new_norm = dot(residual, inverse * residual)
+        turned = inverse * residual + new_norm / norm * direction
+        return x + length * direction, residual, turned, new_norm
+
+    initial = dot(rhs, inverse * rhs)
+    state: tuple[Array, ...] = jnp.zeros_like(rhs), rhs, inverse * rhs, initial
+    enough = (accuracy**2 * initial)[0]
+    x, *_, norm = iterate(step, state, lambda state: ~(state[3][0] > enough), 2 * len(rhs))
+    return x, norm[0] <= enough
+
+
+def _has_weak_link(
+    weights: Float[Array, "n n b"], degree: Float[Array, "n b"]
+) -> Bool[Array, " b"]:
+    """Whether a component hangs together only by weights too small to show in a residual."""
+    threshold = jnp.finfo(weights.dtype).eps ** 0.4 * degree.max(axis=0)[None, None]
+    weak = (weights > 0) & (weights <= threshold)
+    cut: Array = lax.cond(
+        weak.any(axis=0).any(),
+        lambda: (weak & ~reaches(weights > threshold)).any(axis=(0, 1)),
+        lambda: jnp.zeros(weights.shape[-1], bool),
+    )
+    return cut
+
+
+def _eliminate(weights: Float[Array, "n n b"], flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
     """Gauss–Jordan elimination after Grassmann, Taksar and Heyman (1985).
 
     Each pivot is a sum of weights, never a difference, so one weak link among strong ones keeps
@@ -88,6 +127,16 @@ def _eliminate(weights: Float[Array, "n n b"], rhs: Float[Array, "n b"]) -> Floa
         updated = system + system[:, k, None] * row[None]
         return jnp.where(positions(n)[:, None] == k, row[None], updated)
 
-    system = jnp.concatenate([weights, rhs[:, None]], axis=1)
+    system = jnp.concatenate([weights, _exact_sum(flows)[:, None]], axis=1)
     solution: Array = lax.fori_loop(0, n, eliminate, system)[:, n]
     return solution
+
+
+def _exact_sum(flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
+    """Column sums in which the large flows within a group cancel without rounding.
+
+    Otherwise their rounding would drown the small flow that ties the group to the rest.
+    """
+    grid = jnp.finfo(flows.dtype).eps * 2 ** len(flows).bit_length()
+    coarse = jnp.round(flows / grid) * grid
+    return column_sums(coarse) + column_sums(flows - coarse)

@@ -56,8 +56,9 @@ def preferences(
 def _shares(counts: Array, mask: Bool[Array, "n b"]) -> tuple[Preferences, Bool[Array, " b"]]:
     wins, valid = valid_wins(batching.as_float(counts), mask)
     observed = (wins > 0) | (transpose(wins) > 0)
-    half_votes = wins / 2 + transpose(wins) / 2
-    p = jnp.where(observed, wins / 2 / half_votes, 0.5)
+    scale = jnp.where((wins > 1) | (transpose(wins) > 1), 0.5, 1)  # so that no sum overflows
+    votes = wins * scale + transpose(wins) * scale
+    p = jnp.where(observed, wins * scale / votes, 0.5)
 
     # Rounding neither makes a majority nor, in float32, unmakes one.
     lead = batching.as_float(
@@ -67,7 +68,7 @@ def _shares(counts: Array, mask: Bool[Array, "n b"]) -> tuple[Preferences, Bool[
     p = jnp.where(
         counts > transpose(counts), jnp.maximum(p, 0.5 + least), jnp.minimum(p, 0.5 - least)
     )
-    p = jnp.where(observed & (lead / 4 >= TIE * half_votes), p, 0.5)
+    p = jnp.where(observed & (lead * scale / votes >= 2 * TIE), p, 0.5)
 
     has_gap = valid & (batching.pairs_of(mask) & ~observed).any(axis=(0, 1))
     return Preferences(jnp.where(valid[None, None], p, jnp.nan), observed), has_gap

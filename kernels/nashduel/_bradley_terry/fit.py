@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import iterate, pairs_of, positions, transpose
+from nashduel._game import column_sums
 from nashduel._graph import reaches
 from nashduel._linalg import solve_laplacian
 
@@ -51,7 +52,7 @@ def valid_wins(
     """The wins between real responses, and whether they are all finite and non-negative."""
     wins = jnp.where(pairs_of(mask), wins, 0)
     usable = (wins >= 0) & (wins < jnp.inf)
-    return jnp.where(usable, wins, 0), usable.all(axis=(0, 1))
+    return jnp.where(usable, wins, 0), usable.all(axis=0).all(axis=0)
 
 
 def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
@@ -62,16 +63,21 @@ def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
 def rescale(wins: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
     """Counts of at most 1, so that no sum of them overflows."""
     largest = wins.max(axis=(0, 1), keepdims=True)
-    return wins / jnp.clip(largest, jnp.finfo(wins.dtype).tiny, 1 / jnp.finfo(wins.dtype).tiny)
+    tiny = jnp.finfo(wins.dtype).tiny
+    return wins * (1 / jnp.clip(largest, tiny, 1 / tiny))
+
+
+def both_sides(wins: Float[Array, "n n b"]) -> tuple[Float[Array, "n n b"], Float[Array, "n n b"]]:
+    """The rescaled wins and their transpose."""
+    wins = rescale(wins)
+    return wins, batching.materialise(lambda: transpose(wins))
 
 
 def fit(wins: Float[Array, "n n b"]) -> Fit:
     """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian."""
     reach = reaches(wins > 0)
     together = reach & transpose(reach)
-    grounded = last_of_component(together)
-    wins = rescale(jnp.where(together, wins, 0))
-    losses = transpose(wins)
+    wins, losses = both_sides(jnp.where(together, wins, 0))
     votes = wins + losses
     # Convergence is quadratic, so the error left after a step this small is mere rounding.
     tolerance = jnp.finfo(wins.dtype).eps ** 0.5
@@ -83,25 +89,26 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
         favourite = 1 / (1 + odds)
         surprise = favourite * jnp.where(lead > 0, losses * odds - wins, losses - wins * odds)
         curvature = votes * odds * favourite**2
-        direction = solve_laplacian(curvature, grounded, _exact_sum(surprise))
-        change = jnp.abs(direction[None] - direction[:, None])
-        size = jnp.where(votes > 0, change, 0).max(axis=(0, 1))
+        direction = solve_laplacian(curvature, surprise, tolerance**0.75)
+        size = _largest_change(direction, votes)
         allowed = jnp.maximum(SAFE_STEP, jnp.log1p(size))
         return rewards + direction * jnp.minimum(1, allowed / size)[None], size
 
-    won, lost = losses.sum(axis=0), wins.sum(axis=0)
-    members = together.sum(axis=0, dtype=wins.dtype)
+    won, lost = column_sums(losses), column_sums(wins)
+    members = together.sum(axis=0, dtype=jnp.int32).astype(wins.dtype)
     start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
     state = start, jnp.full_like(start[0], jnp.inf)
     rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), MAX_STEPS)
     return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
 
 
-def _exact_sum(flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
-    """Column sums in which the large flows within a group cancel without rounding.
+def _largest_change(direction: Float[Array, "n b"], votes: Float[Array, "n n b"]) -> Array:
+    """The most that a step moves any compared pair's log-odds, or a bound if that is safe."""
 
-    Otherwise their rounding would drown the small flow that ties the group to the rest.
-    """
-    grid = jnp.finfo(flows.dtype).eps * 2 ** len(flows).bit_length()
-    coarse = jnp.round(flows / grid) * grid
-    return coarse.sum(axis=0) + (flows - coarse).sum(axis=0)
+    def over_pairs() -> Array:
+        change = jnp.abs(direction[None] - direction[:, None])
+        return jnp.where(bound > SAFE_STEP, jnp.where(votes > 0, change, 0).max(axis=(0, 1)), bound)
+
+    bound = jnp.ptp(direction, axis=0)
+    size: Array = lax.cond((bound > SAFE_STEP).any(), over_pairs, lambda: bound)
+    return size

@@ -10,9 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
-from nashduel._batching import transpose
-from nashduel._bradley_terry.fit import flatten_wins, last_of_component, rescale, valid_wins
-from nashduel._game import TIE
+from nashduel._bradley_terry.fit import both_sides, flatten_wins, valid_wins
+from nashduel._game import TIE, total
 from nashduel._graph import reaches
 from nashduel._linalg import solve_laplacian
 
@@ -38,22 +37,22 @@ def hodge(wins: ArrayLike, mask: ArrayLike | None = None) -> Hodge:
 
     def kernel(wins: Array, mask: Array) -> Hodge:
         wins, valid = valid_wins(wins, mask)
-        result = split(wins)
+        result = split(*both_sides(wins))
         return batching.select(valid, result, batching.tree_map(lambda x: x * jnp.nan, result))
 
     batch, (wins, mask), lanes = flatten_wins(wins, mask)
     return batching.unflatten(batch, batching.map_chunks(kernel, wins, mask, lanes=lanes))
 
 
-def split(wins: Float[Array, "n n b"]) -> Hodge:
-    wins = rescale(wins)
-    votes = wins + transpose(wins)
-    margin = jnp.where(votes > 0, (wins - transpose(wins)) / (2 * votes), 0)
-    margin = jnp.where(jnp.abs(margin) < TIE, 0, margin)
-    met: Bool[Array, "n n b"] = reaches(votes > 0)
-    scores = solve_laplacian(votes, last_of_component(met), -(votes * margin).sum(axis=0))
-    scores -= jnp.where(met, scores[:, None], 0).sum(axis=0) / met.sum(axis=0, dtype=wins.dtype)
+def split(wins: Float[Array, "n n b"], losses: Float[Array, "n n b"]) -> Hodge:
+    votes = wins + losses
+    flows = jnp.where(jnp.abs(losses - wins) < 2 * TIE * votes, 0, losses - wins) / 2
+    scores = solve_laplacian(votes, flows, jnp.finfo(wins.dtype).eps ** 0.6)
+    margin = -flows / jnp.where(votes > 0, votes, 1)
     cyclic = jnp.where(votes > 0, margin - (scores[:, None] - scores[None]), 0)
-    total = (votes * margin**2).sum(axis=(0, 1))
-    share = jnp.where(total > 0, (votes * cyclic**2).sum(axis=(0, 1)) / total, 0)
-    return Hodge(scores, cyclic, jnp.minimum(share, 1))
+    whole = -total(flows * margin)
+    share = jnp.where(whole > 0, total(votes * cyclic**2) / whole, 0)
+
+    met: Bool[Array, "n n b"] = reaches(votes > 0)
+    centre = jnp.mean(jnp.broadcast_to(scores[:, None], met.shape), axis=0, where=met)
+    return Hodge(scores - centre, cyclic, jnp.minimum(share, 1))

@@ -14,12 +14,13 @@ from nashduel._batching import transpose
 from nashduel._bradley_terry import hodge
 from nashduel._bradley_terry.fit import (
     Fit,
+    both_sides,
     fit,
     flatten_wins,
     last_of_component,
-    rescale,
     valid_wins,
 )
+from nashduel._game import column_sums, total
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -75,10 +76,11 @@ def _bradley_terry(
     raw, smoothed = jax.lax.fori_loop(0, 1 + (prior > 0).any(), refit, (blank, blank))
 
     rewards, target = _across_components(smoothed, mask)
-    numbers = rewards, target, _misspecification(wins, raw), hodge.split(wins).cyclic_share
+    sides = both_sides(wins)
+    numbers = rewards, target, _misspecification(*sides, raw), hodge.split(*sides).cyclic_share
     undefined = batching.tree_map(lambda x: jnp.full_like(x, jnp.nan), numbers)
     rewards, target, misspecification, cyclic_share = batching.select(valid, numbers, undefined)
-    identified = valid & (raw.reach | ~batching.pairs_of(mask)).all(axis=(0, 1))
+    identified = valid & (raw.reach | ~batching.pairs_of(mask)).all(axis=0).all(axis=0)
     converged = valid & raw.converged & smoothed.converged
     return BradleyTerry(rewards, target, identified, misspecification, cyclic_share, converged)
 
@@ -90,15 +92,15 @@ def _across_components(
     together, dtype = fitted.together, fitted.rewards.dtype
 
     def over_component(values: Array) -> Array:
-        return jnp.where(together, values[:, None], 0).sum(axis=0)
+        return column_sums(jnp.where(together, values[:, None], 0))
 
     peak = jnp.where(together, fitted.rewards[:, None], -jnp.inf).max(axis=0)
     below_peak = fitted.rewards - peak
     strength = jnp.exp(below_peak)
-    share = over_component(jnp.ones_like(peak)) / over_component(strength)
+    share = together.sum(axis=0, dtype=jnp.int32).astype(dtype) / over_component(strength)
 
     upstream = fitted.reach & ~together & last_of_component(together)[:, None]
-    depth = upstream.sum(axis=0, dtype=dtype)
+    depth = upstream.sum(axis=0, dtype=jnp.int32).astype(dtype)
     weight = jnp.where(mask & (depth == 0), strength * share, 0)
 
     count = mask.sum(axis=0, dtype=dtype, keepdims=True)
@@ -109,13 +111,24 @@ def _across_components(
     return rewards, weight / weight.sum(axis=0, keepdims=True)
 
 
-def _misspecification(wins: Float[Array, "n n b"], fitted: Fit) -> Float[Array, " b"]:
-    wins = rescale(wins)
-    votes = wins + transpose(wins)
+def _misspecification(
+    wins: Float[Array, "n n b"], losses: Float[Array, "n n b"], fitted: Fit
+) -> Float[Array, " b"]:
+    votes = wins + losses
+    pairs = (votes > 0).sum(axis=0, dtype=jnp.int32).sum(axis=0).astype(wins.dtype)
     lead = fitted.rewards[:, None] - fitted.rewards[None]
-    # log(P / σ(lead)) with a single logarithm, and no overflow.
-    log_ratio = jnp.log(wins / votes * (1 + jnp.exp(-jnp.abs(lead)))) + jnp.maximum(-lead, 0)
-    divergence = jnp.where(fitted.together & (wins > 0), wins * log_ratio, 0).sum(axis=(0, 1))
-    pairs = (votes > 0).sum(axis=(0, 1), dtype=wins.dtype)
-    mean_votes = votes.sum(axis=(0, 1)) / pairs
-    return jnp.where(pairs > 0, jnp.maximum(divergence, 0) / mean_votes, 0)
+    p = wins / jnp.where(votes > 0, votes, 1)
+    divergence = misfit(jnp.where(fitted.together, votes, 0), p, lead)
+    return jnp.where(pairs > 0, divergence * pairs / total(votes), 0)
+
+
+def misfit(
+    weight: Float[Array, "n n b"], p: Float[Array, "n n b"], lead: Float[Array, "n n b"]
+) -> Float[Array, " b"]:
+    """Σ weight · KL(P ‖ σ(lead)) over pairs, as a sum of P log(P / σ(lead)) over both orders."""
+    mass = weight * p
+    lead = jnp.where(mass > 0, lead, 0)
+    # The logarithm is not vectorised, and would slow down whatever is fused with it.
+    floored = jnp.maximum(p, jnp.finfo(p.dtype).tiny)
+    ratio = batching.materialise(lambda: floored * (1 + jnp.exp(-jnp.abs(lead))))
+    return jnp.maximum(total(mass * (jnp.log(ratio) + jnp.maximum(-lead, 0))), 0)

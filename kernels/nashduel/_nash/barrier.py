@@ -9,14 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from nashduel._batching import diagonal, positions, transpose
 from nashduel._game import apply
 from nashduel._linalg import Solver, factor
 from nashduel._nash.cone import Cone
-from nashduel._nash.interior import Newton, Point, follow_central_path
+from nashduel._nash.interior import Limits, Newton, Point, follow_central_path
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -34,12 +33,13 @@ def regularised(
     scale = jnp.abs(margins).max(axis=(0, 1)) + tau
     margins, tau = margins / scale[None, None], (tau / scale)[None]
     playing = log_reference > -jnp.inf
-    parts = np.eye(players, dtype=bool).repeat(len(margins) // players, axis=1)
-    parts = jnp.asarray(parts)[:, :, None] & playing[None]
+    parts = diagonal(players).repeat(len(margins) // players, axis=1) & playing[None]
 
     # The barrier moves the policy by gap / τ, and rounding by eps / τ.
-    limits = {"gap": tau * eps, "step": jnp.maximum(eps**0.5, 16 * eps / tau)}
-    point, found = _solve(margins, log_reference, tau, parts, max_steps, limits)
+    limits = Limits(gap=tau * eps, step=jnp.maximum(eps**0.5, 16 * eps / tau))
+    # No payoff can lift a response from this far down, so any lower it would only slow the path.
+    raised = jnp.maximum(log_reference, -1000 - 2 / tau)
+    point, found = _solve(margins, raised, tau, parts, max_steps, limits)
 
     # Probabilities below the barrier's own size are better read off the fixed point.
     advantage = apply(margins, point.primal * playing) - apply(transpose(parts), point.free)
@@ -60,7 +60,7 @@ def unregularised(
     margins /= jnp.where(scale > 0, scale, 1)
     tau, parts = jnp.zeros_like(noise)[None], playing[None]
     uniform = jnp.where(playing, 0, -jnp.inf).astype(margins.dtype)
-    limits = {"gap": 16 * eps, "step": jnp.inf}
+    limits = Limits(gap=16 * eps, step=jnp.inf)
     point, found = _solve(margins, uniform, tau, parts, max_steps, limits)
 
     # Along the path, either a response's probability or its slack vanishes (Tapia's indicator).
@@ -75,7 +75,9 @@ def unregularised(
     # If the equilibrium can move, the Newton system is singular but for the barrier's trace.
     probe = jnp.where(essential, jnp.sin(positions(n).astype(margins.dtype) ** 2 + 1), 0)
     rigid = jnp.abs(solve(jnp.pad(probe, ((0, 1), (0, 0))))).max(axis=0) < eps**-0.4
-    cone = lax.cond(rigid.all(), only_equilibrium, partial(_null_space, margins, essential, noise))
+    cone = lax.cond(
+        rigid.all(), only_equilibrium, partial(_null_space, margins, essential, noise, point)
+    )
     return point.primal * playing, cone, found
 
 
@@ -85,7 +87,7 @@ def _solve(
     tau: Float[Array, "1 b"],
     parts: Bool[Array, "players n b"],
     max_steps: Int[Array, " b"],
-    limits: dict[str, Array | float],
+    limits: Limits,
 ) -> tuple[Point, Bool[Array, " b"]]:
     n, playing = len(margins), parts.any(axis=0)
 
@@ -110,7 +112,7 @@ def _solve(
     spread = jnp.abs(slack(policy, jnp.zeros_like(sizes))).max(axis=0, keepdims=True)
     values = jnp.broadcast_to(2 * spread + 0.1, sizes.shape)
     start = Point(policy, slack(policy, values), values)
-    return follow_central_path(linearise, start, playing, max_steps, **limits)
+    return follow_central_path(linearise, start, playing, max_steps, limits)
 
 
 def _factor(
@@ -127,15 +129,26 @@ def _factor(
 
 
 def _null_space(
-    margins: Float[Array, "n n b"], essential: Bool[Array, "n b"], noise: Float[Array, " b"]
+    margins: Float[Array, "n n b"],
+    essential: Bool[Array, "n b"],
+    noise: Float[Array, " b"],
+    point: Point,
 ) -> Cone:
     """Essential responses tie with every equilibrium, so the cone is in their block's kernel."""
     n = len(margins)
     block = jnp.where(essential[:, None] & essential[None], margins, 0)
     block = jnp.where(diagonal(n), ~essential[None], block)
     _, singular, vectors = jnp.linalg.svd(jnp.moveaxis(block, -1, 0))
-    is_null = (singular.T[::-1] < noise[None]) | (positions(n) == 0)
+    is_null = (singular.T[::-1] < n * noise[None]) | (positions(n) == 0)
     policies = jnp.moveaxis(vectors, 0, -1)[::-1] * (is_null[:, None] & essential[None])
+    # The path ends well inside the cone. Its end replaces the basis vector nearest to it.
+    coordinates = apply(policies, point.primal)
+    nearest = positions(n) == jnp.abs(coordinates).argmax(axis=0)[None]
+    policies = (
+        jnp.where(nearest[:, None], policies[:1], policies)
+        .at[0]
+        .set(apply(transpose(policies), coordinates))
+    )
     slacks = -jnp.einsum("ijb,kjb->kib", margins, policies, precision="highest")
     basis = jnp.where(essential[None], policies, slacks)
     return Cone(basis, is_null.sum(axis=0, dtype=jnp.int32), essential)

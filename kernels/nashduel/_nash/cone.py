@@ -12,12 +12,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from nashduel._batching import diagonal, positions
-from nashduel._game import apply
+from nashduel._game import apply, sum_over
 from nashduel._linalg import factor_definite
-from nashduel._nash.interior import Newton, Point, follow_central_path
+from nashduel._nash.interior import Limits, Newton, Point, follow_central_path
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 class Cone(NamedTuple):
     basis: Float[Array, "k n b"]
-    """The first `dimension` rows span the subspace, if k is that large. The rest are 0."""
+    """The first `dimension` rows span the subspace, if k is that large, and the rest are 0. The
+    first row is non-negative, and each later one is negative only where an earlier is positive."""
     dimension: Int[Array, " b"]
     essential: Bool[Array, "n b"]
 
@@ -44,20 +45,22 @@ def nearest(
     k, essential = len(cone.basis), cone.essential
     dtype, eps = cone.basis.dtype, jnp.finfo(cone.basis.dtype).eps
 
-    # Neither the length of a basis vector nor the unit of a slack matters, so equalise them.
-    basis = cone.basis / _nonzero(jnp.abs(cone.basis * essential[None]).max(axis=1))[:, None]
-    reach = jnp.abs(basis).max(axis=0)
-    basis /= jnp.where(essential, 1, _nonzero(reach))[None]
-    bounded = reach > 0
+    inside, basis = lax.scan(_step_inside, jnp.zeros_like(cone.basis[0]), cone.basis)
+    total = jnp.where(essential, inside, 0).sum(axis=0, keepdims=True)
+    bounded = inside > 0
+    basis, inside = basis / total[None], jnp.where(bounded, inside / total, 1)
     mass = apply(basis, essential.astype(dtype))
+    # A log-reference such as −1e9 is a mask: a far smaller cost keeps the mass away just as well.
+    likeliest = jnp.where(essential, log_reference, -jnp.inf).max(axis=0, keepdims=True)
+    cost = jnp.where(essential, jnp.minimum(likeliest - log_reference, eps**-0.32), 0)
     unused = diagonal(k) & (positions(k) >= cone.dimension[None])[None]
 
     def combine(coordinates: Array) -> Array:
-        return jnp.sum(basis * coordinates[:, None], axis=0)
+        return sum_over(basis * coordinates[:, None], axis=0)
 
     def linearise(point: Point) -> Newton:
         numbers, prices, coordinates = point
-        gradient = jnp.where(essential, jnp.log(numbers) - log_reference, 0) - prices
+        gradient = jnp.where(essential, jnp.log(numbers) + cost, 0) - prices
         # The multiplier of Σπ = 1 is about this mean. Taking it out keeps the right side small.
         mean = jnp.where(essential, numbers * gradient, 0).sum(axis=0, keepdims=True)
         gradient -= jnp.where(essential, mean, 0)
@@ -75,27 +78,33 @@ def nearest(
 
         return newton
 
-    size = essential.sum(axis=0, dtype=dtype, keepdims=True)
-    cheapest = jnp.where(essential, log_reference, -jnp.inf).max(axis=0, keepdims=True)
-    cost = jnp.where(essential, cheapest - log_reference, 0).max(axis=0, keepdims=True)
+    dearest = cost.max(axis=0, keepdims=True)
     start = Point(
-        primal=jnp.broadcast_to(1 / size, essential.shape),
-        dual=jnp.where(bounded, 1 + cost, 0),
-        free=jnp.zeros_like(mass),
+        primal=inside,
+        dual=jnp.where(bounded, (0.03 + dearest / 4) / inside, 0),
+        free=(positions(k) < cone.dimension[None]).astype(dtype),
     )
     # The floor caps the curvature, so that the soft directions keep some digits in its sum.
-    point, found = follow_central_path(
-        linearise, start, bounded, max_steps, gap=4 * eps, step=8 * eps**0.5, floor=eps**0.8
+    limits = Limits(
+        gap=4 * eps,
+        step=jnp.where(essential, 8 * eps**0.5, jnp.inf),
+        floor=eps**0.8 * inside * (1 + dearest),
     )
-    return to_policy(combine(point.free), essential), found
+    point, found = follow_central_path(linearise, start, bounded, max_steps, limits)
+    policy = to_policy(combine(point.free), essential)
+    return policy, found & ~((cost == eps**-0.32) & (policy > eps**0.4)).any(axis=0)
 
 
 def _gram(basis: Float[Array, "k n b"], weights: Float[Array, "n b"]) -> Float[Array, "k k b"]:
     weighted = basis * weights[None]
     if len(basis) > 8:
         return jnp.einsum("inb,jnb->ijb", weighted, basis, precision="highest")
-    return jnp.sum(weighted[:, None] * basis[None], axis=2)
+    return sum_over(weighted[:, None] * basis[None], axis=2)
 
 
-def _nonzero(scale: Array) -> Array:
-    return jnp.where(scale > 0, scale, 1)
+def _step_inside(inside: Array, row: Array) -> tuple[Array, Array]:
+    """Add as much of `row` as keeps `inside` well within the cone, which may be very thin."""
+    length = jnp.abs(row).max(axis=0, keepdims=True)
+    squeeze = jnp.where(row < 0, -2 * row / inside, 0).max(axis=0, keepdims=True)
+    row = jnp.where(length > 0, row / jnp.maximum(length, squeeze), 0)
+    return inside + row, row

@@ -26,6 +26,17 @@ class Point(NamedTuple):
     free: Float[Array, "k b"]
 
 
+class Limits(NamedTuple):
+    """Where the path ends."""
+
+    gap: ArrayLike
+    """The largest product of a primal and its dual."""
+    step: ArrayLike
+    """The largest change of a primal in the last Newton step."""
+    floor: ArrayLike = 0.0
+    """A primal this small counts as 0, and is pushed no further."""
+
+
 Newton = Callable[[Array], tuple[Array, Array]]
 """Given `push`, the changes of `primal` and `free` that solve the problem's linearised equations
 when `dual` changes by `push − dual / primal × (the change of primal)`."""
@@ -36,23 +47,17 @@ def follow_central_path(
     start: Point,
     bounded: Bool[Array, "n b"],
     max_steps: Int[Array, " b"],
-    *,
-    gap: ArrayLike,
-    step: ArrayLike,
-    floor: ArrayLike = 0.0,
+    limits: Limits,
 ) -> tuple[Point, Bool[Array, " b"]]:
-    """The end of the path, and whether it was reached.
-
-    There each product is below `gap`, or its primal is at `floor` × (1 + dual), and the last
-    Newton step moved no primal by more than `step`. Entries not `bounded` have a dual of 0.
-    """
+    """The end of the path, and whether it was reached. Entries not `bounded` have a dual of 0."""
+    gap, step, floor = limits
     count = bounded.sum(axis=0, dtype=start.primal.dtype, keepdims=True)
 
     def advance(state: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
         point, _, steps = state
         primal, dual, _ = point
         newton = linearise(point)
-        least = jnp.maximum(gap, floor * dual * (1 + dual))
+        least = jnp.maximum(gap, floor * dual)
 
         def towards(product: Array) -> Point:
             push = jnp.where(bounded, product / primal - dual, 0)

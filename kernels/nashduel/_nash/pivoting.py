@@ -52,14 +52,18 @@ def pivot(
 ) -> tuple[Cone, Bool[Array, " b"]]:
     """The cone with at most `width` rows of its basis, and whether every response was settled.
 
-    A sum that cancels to less than `noise` times its terms is taken to be exactly 0.
+    A sum that cancels to less than `noise` times its terms is taken to be exactly 0. Rounding
+    adds up, and so that threshold grows with the steps.
     """
     n = len(margins)
     index = positions(n)
     # Large games with large supports are faster, and more accurate, by an interior point.
     max_steps = jnp.minimum(max_steps, min(8 + 4 * n, 2**16 // n))
     borda = -column_sums(margins)
-    fresh_cover = jnp.broadcast_to(1 + index * GOLDEN_RATIO % 1, playing.shape).astype(borda.dtype)
+    # Strong responses get little cover, so that they enter first.
+    lag = borda.max(axis=0, keepdims=True) - borda
+    lag /= jnp.maximum(lag.max(axis=0, keepdims=True), jnp.finfo(lag.dtype).tiny)
+    fresh_cover = lag + (1 + index * GOLDEN_RATIO % 1 / 16).astype(lag.dtype)
 
     def strongest(unsettled: Array) -> Array:
         return _argmax(jnp.where(unsettled, borda, -jnp.inf))
@@ -108,7 +112,7 @@ def pivot(
 
     def advance(state: State) -> State:
         steps, tableau, search, exchange = state
-        tableau = _exchange(tableau, exchange, noise)
+        tableau = _exchange(tableau, exchange, noise * (1 + steps.astype(noise.dtype)) / 2)
         return steps + 1, tableau, *plan(steps, tableau, search)
 
     nowhere = jnp.full(playing.shape, -1, jnp.int32)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from jaxtyping import Bool, Float, Int
 
-NARROW = 8
+NARROW = 6
 
 
 class Nash(NamedTuple):
@@ -58,7 +58,7 @@ def dense_lanes(n: int) -> int:
 
 def negligible(tau: Array, scale: Array) -> Array:
     """Whether rounding would move the policy more than taking the limit τ → 0 does."""
-    return tau <= scale * jnp.finfo(tau.dtype).eps ** 0.7
+    return tau <= scale * float(jnp.finfo(tau.dtype).eps) ** 0.7
 
 
 def solve(
@@ -138,4 +138,4 @@ def _scale(game: Game) -> Float[Array, " b"]:
 def _noise(scale: Float[Array, " b"]) -> Float[Array, " b"]:
     """The relative size of what may be rounding. Small margins keep few digits beside ½."""
     eps = jnp.finfo(scale.dtype).eps
-    return jnp.clip(16 * eps / scale, eps**0.62, 1e-2)
+    return jnp.clip(16 * eps / scale, eps**0.75, 1e-2)
