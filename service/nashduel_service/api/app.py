@@ -1,41 +1,57 @@
 """The application: its routes, its schema and its threads."""
 
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import metadata
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.routing import Route
 
-from nashduel_service.api.endpoints import endpoint
+from nashduel_service.api.admission import Admission
+from nashduel_service.api.endpoints import Endpoint
+from nashduel_service.api.gate import DOCS_FILES, OPEN_PATHS, Gate
+from nashduel_service.api.intake import call_intake, operation_intake
+from nashduel_service.api.keys import Keys
+from nashduel_service.api.lanes import open_lanes
+from nashduel_service.api.metrics import Metrics
+from nashduel_service.api.openapi import Published
 from nashduel_service.api.problems import answer_with_problems
-from nashduel_service.api.schema import Published
+from nashduel_service.api.readiness import Readiness
 from nashduel_service.api.status import add_status_routes
 from nashduel_service.limits import Limits
-from nashduel_service.operations.catalogue import OPERATIONS
+from nashduel_service.operations.catalogue import CALLS, OPERATIONS
 
 
-def create_app(limits: Limits | None = None) -> FastAPI:
-    limits = limits or Limits()
-    package = metadata("nashduel")
+def create_app(
+    limits: Limits | None = None, keys: Keys | None = None, readiness: Readiness | None = None
+) -> FastAPI:
+    """Without `keys` anyone is served, and without `readiness` it is ready at once."""
+    limits, metrics, package = limits or Limits(), Metrics(), metadata("nashduel")
+    published, intakes = Published(), {}
+    for name, operation in OPERATIONS.items():
+        intakes[name] = operation_intake(operation, limits)
+        published.add_operation(name, operation)
+    for name, call in CALLS.items():
+        intakes[name] = call_intake(call, limits)
+        published.add_call(name, call)
+
+    shared = limits, Admission(limits, metrics), open_lanes(limits, metrics), metrics
+    routes = [
+        Route(f"/v1/{name}", Endpoint(name, intake, *shared), methods=["POST"], name=name)
+        for name, intake in intakes.items()
+    ]
     app: FastAPI = FastAPIOffline(
         title=package["Name"],
         version=package["Version"],
         summary=package["Summary"],
+        routes=routes,
         redoc_url=None,
+        static_url=DOCS_FILES,
+        # Its spans would hold the messages of errors, which quote callers' data.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    workers = ThreadPoolExecutor(limits.large_requests, thread_name_prefix="nashduel")
-    published = Published()
-    for name, operation in OPERATIONS.items():
-        app.post(
-            f"/v1/{name}",
-            name=name,
-            operation_id=name.replace("-", "_"),
-            description=operation.description,
-            tags=["preferences"],
-            openapi_extra=published.describe(operation),
-        )(endpoint(operation, limits, workers))
-    add_status_routes(app, limits)
+    add_status_routes(app, limits, readiness or Readiness(), metrics)
     answer_with_problems(app)
     # FastAPI keeps the schema that it returns here.
-    app.openapi()["components"]["schemas"].update(published.components())
+    published.complete(app.openapi())
+    app.add_middleware(Gate, keys or Keys(), metrics, OPEN_PATHS | app.openapi()["paths"].keys())
     return app

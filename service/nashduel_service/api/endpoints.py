@@ -1,55 +1,131 @@
-"""An operation as an endpoint: read the body, then decode, compute and encode off the loop."""
+"""One request from end to end: admit it, read it, see its tasks through, and send the reply."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
+from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
 
-from fastapi import HTTPException, Request, Response
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from nashduel_service.data.budget import check_budget
-from nashduel_service.data.decode import split_request
-from nashduel_service.data.prompts import read_prompts
+from nashduel_service.api.admission import Admission, check_size
+from nashduel_service.api.formats import Envelope
+from nashduel_service.api.intake import Intake
+from nashduel_service.api.lanes import Lane, LaneName, Reply, Task
+from nashduel_service.api.metrics import Metrics
 from nashduel_service.limits import Limits
-from nashduel_service.operations.operation import Operation
+
+# Most requests are answered sooner than this, and are spared the cost of being watched.
+_UNWATCHED_SECONDS = 0.05
+_SENT_AT_ONCE = 2**20
 
 
-def endpoint(
-    operation: Operation[Any], limits: Limits, workers: Executor
-) -> Callable[[Request], Awaitable[Response]]:
-    async def post(request: Request) -> Response:
-        body = await _read_body(request, limits.body_bytes)
-        loop = asyncio.get_running_loop()
-        content = await loop.run_in_executor(workers, answer, operation, body, limits)
-        return Response(content, media_type="application/json")
+class Endpoint:
+    """A bare ASGI application, because FastAPI's handling would cost more than a prompt does."""
 
-    return post
+    def __init__(
+        self,
+        name: str,
+        intake: Intake,
+        limits: Limits,
+        admission: Admission,
+        lanes: Mapping[LaneName, Lane],
+        metrics: Metrics,
+    ) -> None:
+        self._intake, self._limits, self._admission, self._lanes = intake, limits, admission, lanes
+        self._prompts = metrics.prompts.labels(name)
+        self._unconverged = metrics.unconverged.labels(name)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = object()
+        try:
+            reply = await self._answer(request, scope, receive)
+            self._prompts.inc(reply.prompts)
+            self._unconverged.inc(reply.unconverged)
+            scope["state"]["prompts"] = reply.prompts
+            self._admission.record(request, len(reply.body))
+            await self._send(reply, send)
+        finally:
+            self._admission.release(request)
+
+    async def _answer(self, request: object, scope: Scope, receive: Receive) -> Reply:
+        headers = dict(scope["headers"])
+        envelope = Envelope.of(headers, scope["query_string"])
+        declared = headers.get(b"content-length", b"")
+        self._admit(request, int(declared) if declared.isdigit() else 0)
+        step: Reply | Task | None = None
+        try:
+            async with asyncio.timeout(self._limits.request_timeout):
+                step = self._intake(await self._read(request, receive), envelope)
+                with _Watch(receive):
+                    while not isinstance(step, Reply):
+                        self._admission.reserve(request, step.size)
+                        step = await self._lanes[step.lane].run(step)
+                return step
+        except TimeoutError:
+            late = f"took over {self._limits.request_timeout:g} s; send fewer prompts at a time"
+            if step is None:
+                raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, f"the body {late}") from None
+            raise HTTPException(HTTPStatus.GATEWAY_TIMEOUT, f"the request {late}") from None
+
+    def _admit(self, request: object, size: int) -> None:
+        check_size(size, self._limits.body_bytes)
+        self._admission.reserve(request, size)
+
+    async def _read(self, request: object, receive: Receive) -> bytes:
+        parts, size, more = [], 0, True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+            self._admit(request, size)
+        return b"".join(parts)
+
+    async def _send(self, reply: Reply, send: Send) -> None:
+        body = reply.body
+        headers = [
+            (b"content-type", reply.media_type.encode()),
+            (b"content-length", b"%d" % len(body)),
+        ]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        if len(body) <= _SENT_AT_ONCE:
+            await send({"type": "http.response.body", "body": bytes(body)})
+            return
+        # The server waits between parts for a slow caller, who may not hold the answer for ever.
+        try:
+            async with asyncio.timeout(self._limits.request_timeout):
+                for start in range(0, len(body), _SENT_AT_ONCE):
+                    part = bytes(body[start : start + _SENT_AT_ONCE])
+                    more = start + _SENT_AT_ONCE < len(body)
+                    await send({"type": "http.response.body", "body": part, "more_body": more})
+        except TimeoutError:
+            raise ClientDisconnect from None
 
 
-def answer(operation: Operation[Any], body: bytes, limits: Limits) -> bytes:
-    texts, given = split_request(body, limits.prompts)
-    options = operation.options.parse(given)
-    prompts = read_prompts(texts, report=options.on_error == "report")
-    check_budget(prompts.batch, limits)
-    return operation.run(prompts, options).to_json()
+class _Watch:
+    """Raises `ClientDisconnect` in its block if the caller leaves. The body must have been read."""
 
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._left = False
 
-async def _read_body(request: Request, limit: int) -> bytes:
-    declared = request.headers.get("content-length", "")
-    _check_size(int(declared) if declared.isdecimal() else 0, limit)
-    body = bytearray()
-    try:
-        async for piece in request.stream():
-            body += piece
-            _check_size(len(body), limit)
-    except ClientDisconnect:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, "the body was cut short") from None
-    return bytes(body)
+    def __enter__(self) -> None:
+        self._request = asyncio.current_task()
+        self._pending: asyncio.TimerHandle | asyncio.Task[None]
+        self._pending = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, self._start)
 
+    def __exit__(self, *error: object) -> None:
+        self._pending.cancel()
+        if self._left and self._request:
+            self._request.uncancel()
+            raise ClientDisconnect from None
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        message = f"a body may have at most {limit:,} bytes; send fewer prompts at a time"
-        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+    def _start(self) -> None:
+        self._pending = asyncio.create_task(self._wait())
+
+    async def _wait(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._left = bool(self._request and self._request.cancel())

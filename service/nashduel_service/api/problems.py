@@ -10,6 +10,7 @@ from nashduel_service.errors import Fault, InputError
 from nashduel_service.operations.results import Schema
 
 MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER = {"Retry-After": "1"}
 
 
 class Problem(Schema):
@@ -26,20 +27,25 @@ class Problem(Schema):
     field: str | None
 
 
+class BusyError(HTTPException):
+    """The request was not started, so it can be sent again."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(HTTPStatus.TOO_MANY_REQUESTS, f"{cause}; try again shortly", RETRY_AFTER)
+
+
 def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(request: Request, error: InputError) -> Response:
-        return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, error.fault)
+        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, error.fault)
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
-        return _problem(HTTPStatus(error.status_code), Fault(error.detail), error.headers)
+        return problem(HTTPStatus(error.status_code), Fault(error.detail), error.headers)
 
 
-def _problem(
-    status: HTTPStatus, fault: Fault, headers: Mapping[str, str] | None = None
-) -> Response:
-    problem = Problem(
+def problem(status: HTTPStatus, fault: Fault, headers: Mapping[str, str] | None = None) -> Response:
+    document = Problem(
         title=status.phrase,
         status=status,
         detail=str(fault),
@@ -47,4 +53,4 @@ def _problem(
         id=fault.id,
         field=fault.field,
     )
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)

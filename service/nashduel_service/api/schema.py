@@ -1,21 +1,16 @@
-"""The published schema. `data.decode` reads the requests, and a test holds the two together."""
+"""The published schema of a prompt. `data.decode` reads them, and a test holds the two together."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
-from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from nashduel_service.api.problems import MEDIA_TYPE, Problem
 from nashduel_service.data import fields
 from nashduel_service.limits import MAX_RESPONSES
-from nashduel_service.operations.operation import Operation
-from nashduel_service.operations.results import Failure, Schema
 
 Name = str | int
 
-_REFERENCE = "#/components/schemas/{model}"
-_EXAMPLES: Mapping[str, list[dict[str, Any]]] = {
+EXAMPLES: Mapping[str, list[dict[str, Any]]] = {
     "rankings": [
         {"id": "paradox", "rankings": [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]]},
         {"id": "tie-in-a-ranking", "rankings": [["a", ["b", "c"]]]},
@@ -77,44 +72,3 @@ Prompt: Any = create_model(
     __doc__=f"A prompt has exactly one of {', '.join(f'`{form}`' for form in fields.FORMS)}.",
     **{name: _numbers(name, rule) for name, rule in fields.NUMBERS.items()},
 )
-
-
-class Published:
-    """Collects the models of the operations' routes, which FastAPI does not see."""
-
-    def __init__(self) -> None:
-        self._models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(Problem, "serialization")]
-
-    def describe(self, operation: Operation[Any]) -> dict[str, Any]:
-        """The OpenAPI description of an operation's request and answers."""
-        stem = operation.result.__name__.removesuffix("Result")
-        result: Any = operation.result
-        request = create_model(f"{stem}Request", __base__=operation.options, prompts=list[Prompt])
-        answer = create_model(
-            f"{stem}Answer",
-            __base__=Schema,
-            results=list[result | Failure],
-            summary=operation.summary,
-        )
-        self._models += [(request, "validation"), (answer, "serialization")]
-        examples = {form: {"value": {"prompts": prompts}} for form, prompts in _EXAMPLES.items()}
-        return {
-            "requestBody": {"required": True, "content": _content(request, examples=examples)},
-            "responses": {
-                "200": {
-                    "description": "Results, in the request's order",
-                    "content": _content(answer),
-                },
-                "413": {"description": "The body is too large", "content": _content(Problem)},
-                "422": {"description": "Bad input", "content": _content(Problem)},
-            },
-        }
-
-    def components(self) -> dict[str, Any]:
-        schemas: dict[str, Any] = models_json_schema(self._models, ref_template=_REFERENCE)[1]
-        return dict(schemas["$defs"])
-
-
-def _content(model: type[BaseModel], **extra: Any) -> dict[str, Any]:
-    media_type = MEDIA_TYPE if model is Problem else "application/json"
-    return {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}, **extra}}

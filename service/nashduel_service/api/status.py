@@ -1,10 +1,17 @@
-"""Health and discovery."""
+"""Health, metrics and discovery."""
 
 from dataclasses import asdict, dataclass
+from http import HTTPStatus
 from typing import Literal
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from nashduel_service.api.metrics import Metrics
+from nashduel_service.api.openapi import SECURED, refusals
+from nashduel_service.api.problems import RETRY_AFTER
+from nashduel_service.api.readiness import Readiness
 from nashduel_service.engine.compilation import compilations
 from nashduel_service.engine.device import default_device
 from nashduel_service.limits import MAX_RESPONSES, Limits
@@ -32,20 +39,35 @@ class Info(Schema):
     limits: StatedLimits
 
 
-def add_status_routes(app: FastAPI, limits: Limits) -> None:
+def add_status_routes(app: FastAPI, limits: Limits, readiness: Readiness, metrics: Metrics) -> None:
     device = default_device()
+    metrics.ready.set_function(lambda: readiness.ready)
 
     @app.get("/health/live", operation_id="live", tags=["service"])
     async def live() -> Health:
         """The process answers."""
         return Health()
 
-    @app.get("/health/ready", operation_id="ready", tags=["service"])
+    @app.get("/health/ready", operation_id="ready", tags=["service"], responses=refusals(503))
     async def ready() -> Health:
-        """The service takes requests."""
+        """The common kernels are compiled, and the service is not stopping."""
+        if not readiness.ready:
+            message = "the service is starting or stopping"
+            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message, RETRY_AFTER)
         return Health()
 
-    @app.get("/v1/info", operation_id="info", tags=["service"])
+    @app.get("/metrics", operation_id="metrics", tags=["service"], response_class=PlainTextResponse)
+    async def exposition() -> Response:
+        """The metrics, in Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get(
+        "/v1/info",
+        operation_id="info",
+        tags=["service"],
+        responses=refusals(401),
+        openapi_extra=SECURED,
+    )
     async def info() -> Info:
         """The version, the device and the limits on a request."""
         return Info(

@@ -1,56 +1,101 @@
 """`nashduel serve` and `nashduel openapi`."""
 
-import gc
 import json
-from typing import Annotated, Any
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from nashduel_service.cli.shared import CacheDir, setting
-from nashduel_service.limits import Limits
+from nashduel_service.limits import MAX_RESPONSES, Limits
 
 
 def _limit(name: str, description: str) -> Any:
-    return setting(f"MAX_{name}", description, min=1)
+    return setting(f"MAX_{name}", description, min=1, rich_help_panel="Limits")
 
 
 def serve(
     host: Annotated[str, setting("HOST", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, setting("PORT", "The port to listen on.", min=0, max=65535)] = 8000,
+    api_keys_file: Annotated[
+        Path | None, setting("API_KEYS_FILE", "Bearer keys, one a line; changes take effect.")
+    ] = None,
+    allow_unauthenticated: Annotated[
+        bool, setting("ALLOW_UNAUTHENTICATED", "Listen beyond loopback without a key.")
+    ] = False,
+    warm_operations: Annotated[
+        str, setting("WARM_OPERATIONS", "Compiled before readiness; comma-separated.")
+    ] = "analyze,rewards",
+    warm_responses: Annotated[
+        int,
+        setting(
+            "WARM_RESPONSES",
+            "They are compiled for prompts up to this size; 0 for none.",
+            min=0,
+            max=MAX_RESPONSES,
+        ),
+    ] = 16,
+    log_level: Annotated[
+        Literal["info", "warning", "error"], setting("LOG_LEVEL", "`info` logs each request.")
+    ] = "info",
+    cache_dir: CacheDir = None,
+    request_timeout: Annotated[
+        float, setting("REQUEST_TIMEOUT", "In seconds.", min=0.001, rich_help_panel="Limits")
+    ] = Limits.request_timeout,
     max_body_bytes: Annotated[int, _limit("BODY_BYTES", "In a request.")] = Limits.body_bytes,
     max_prompts: Annotated[int, _limit("PROMPTS", "In a request.")] = Limits.prompts,
+    max_prompt_values: Annotated[
+        int, _limit("PROMPT_VALUES", "Names and numbers in one prompt.")
+    ] = Limits.prompt_values,
     max_matrix_cells: Annotated[
         int, _limit("MATRIX_CELLS", "Responses squared, summed over a request's prompts.")
     ] = Limits.matrix_cells,
     max_ranked_pairs: Annotated[
         int, _limit("RANKED_PAIRS", "Pairs within rankings and ratings, summed over a request.")
     ] = Limits.ranked_pairs,
-    max_concurrent_requests: Annotated[
-        int, _limit("CONCURRENT_REQUESTS", "Requests computed at once; the others wait.")
+    max_bytes_in_flight: Annotated[
+        int, _limit("BYTES_IN_FLIGHT", "Bodies and answers held at once.")
+    ] = Limits.bytes_in_flight,
+    max_queued_requests: Annotated[
+        int, _limit("QUEUED_REQUESTS", "Requests waiting in each quick lane.")
+    ] = Limits.queued_requests,
+    max_queued_large_requests: Annotated[
+        int, _limit("QUEUED_LARGE_REQUESTS", "Large requests waiting.")
+    ] = Limits.queued_large_requests,
+    max_large_requests: Annotated[
+        int, _limit("LARGE_REQUESTS", "Large requests computed at once.")
     ] = Limits.large_requests,
-    cache_dir: CacheDir = None,
 ) -> None:
-    """Serve the REST API, with its documentation at /docs."""
-    import uvicorn
+    """Serve the REST API, with its documentation at /docs.
+
+    NASHDUEL_API_KEYS holds bearer keys, comma-separated. It has no flag, which others could see.
+    """
+    from nashduel_service.api.keys import Keys
+    from nashduel_service.api.server import check_exposure, prepare_process, run
+
+    keys = Keys(os.environ.get("NASHDUEL_API_KEYS", "").split(","), api_keys_file)
+    if not keys.required and not allow_unauthenticated:
+        check_exposure(host)
+    prepare_process(log_level, cache_dir)
 
     from nashduel_service.api.app import create_app
-    from nashduel_service.engine.compilation import cache_on_disk
-    from nashduel_service.engine.device import compute_in_calling_thread
+    from nashduel_service.api.readiness import Readiness
 
-    cache_on_disk(cache_dir)
-    compute_in_calling_thread()
-    app = create_app(
-        Limits(
-            body_bytes=max_body_bytes,
-            prompts=max_prompts,
-            matrix_cells=max_matrix_cells,
-            ranked_pairs=max_ranked_pairs,
-            large_requests=max_concurrent_requests,
-        )
+    limits = Limits(
+        body_bytes=max_body_bytes,
+        prompts=max_prompts,
+        prompt_values=max_prompt_values,
+        matrix_cells=max_matrix_cells,
+        ranked_pairs=max_ranked_pairs,
+        request_timeout=request_timeout,
+        bytes_in_flight=max_bytes_in_flight,
+        queued_requests=max_queued_requests,
+        queued_large_requests=max_queued_large_requests,
+        large_requests=max_large_requests,
     )
-    # A large body sets off full collections, which would otherwise walk all of JAX's objects.
-    gc.freeze()
-    uvicorn.run(app, host=host, port=port)
+    readiness = Readiness(warm_operations.replace(",", " ").split(), warm_responses)
+    run(create_app(limits, keys, readiness), readiness, host, port, request_timeout)
 
 
 def openapi() -> None:

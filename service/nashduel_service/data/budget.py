@@ -1,20 +1,71 @@
 """Refuses a request whose work is out of bounds, before any of it is done."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
 from nashduel_service.data.batch import Batch
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.limits import Limits
-from nashduel_service.ragged import equal_runs
+from nashduel_service.ragged import Ints, Runs, equal_runs
+
+# The engine pads smaller prompts to this size, so their steps and draws take as long.
+_LEAST_WIDTH = 8
 
 
-def check_limit(amount: int, limit: int, unit: str) -> None:
+@dataclass(slots=True)
+class Cost:
+    """What some prompts ask for."""
+
+    cells: float = 0
+    pairs: float = 0
+    responses: int = 0
+    """Of the largest prompt."""
+
+    def __add__(self, other: Cost) -> Cost:
+        responses = max(self.responses, other.responses)
+        return Cost(self.cells + other.cells, self.pairs + other.pairs, responses)
+
+    def check(self, limits: Limits, field: str | None = "prompts") -> None:
+        cells = "matrix cells (responses squared, over all prompts, and more for steps and draws)"
+        check_limit(self.cells, limits.matrix_cells, cells, field)
+        check_limit(self.pairs, limits.ranked_pairs, "pairs within rankings and ratings", field)
+
+
+def costs_of(batch: Batch, work: float, requests: Runs) -> list[Cost]:
+    """The cost of each run of prompts. `work` is that of a prompt, relative to `analyze`."""
+    sizes, owner, count = batch.sizes, requests.owner, len(requests)
+    cells = sizes**2 + max(work - 1, 0) * np.maximum(sizes, _LEAST_WIDTH) ** 2
+    pairs, responses = np.zeros(count), np.zeros(count, np.int64)
+    for marks in batch.ballots:
+        ballots = equal_runs(marks.ballot)
+        within = ballots.lengths * (ballots.lengths - 1) / 2
+        pairs += np.bincount(owner[marks.prompt[ballots.starts]], within, count)
+    np.maximum.at(responses, owner, sizes)
+    totals = np.bincount(owner, cells, count), pairs, responses
+    return list(map(Cost, *(total.tolist() for total in totals)))
+
+
+def cost_of(batch: Batch, work: float) -> Cost:
+    return costs_of(batch, work, Runs(np.array([len(batch)])))[0]
+
+
+def check_limit(amount: float, limit: int, unit: str, field: str | None = "prompts") -> None:
     if amount > limit:
-        message = f"this makes {amount:,} {unit} and the limit is {limit:,}; send fewer at a time"
-        raise InputError(Fault(message, "prompts"))
+        message = (
+            f"this makes {amount:,.0f} {unit} and the limit is {limit:,}; send fewer at a time"
+        )
+        raise InputError(Fault(message, field))
 
 
-def check_budget(batch: Batch, limits: Limits) -> None:
-    cells = int(batch.sizes @ batch.sizes)
-    check_limit(cells, limits.matrix_cells, "matrix cells (responses squared, over all prompts)")
-    lengths = (equal_runs(marks.ballot).lengths for marks in batch.ballots)
-    pairs = sum(int(length @ (length - 1)) // 2 for length in lengths)
-    check_limit(pairs, limits.ranked_pairs, "pairs within rankings and ratings")
+def check_values(values: Ints, limits: Limits) -> None:
+    """`values` counts the names and numbers of each prompt."""
+    if values.max(initial=0) > limits.prompt_values:
+        prompt = int(values.argmax())
+        message = (
+            f"has {values[prompt]:,} names and numbers and the limit is {limits.prompt_values:,}; "
+            "count its votes into wins"
+        )
+        raise InputError(Fault(message, prompt=prompt))

@@ -9,12 +9,18 @@ import msgspec
 import numpy as np
 
 from nashduel_service.data import fields
+from nashduel_service.data.breadth import HARMLESS_BYTES, check_breadth, check_options
 from nashduel_service.data.budget import check_limit
 from nashduel_service.data.faults import Faults
 from nashduel_service.errors import Fault, InputError, shorten
 
 Name = str | int
 Line = list[float | None]
+
+SHARES = {"a": 1.0, "b": 0.0, "tie": 0.5}
+"""The part of a comparison's weight that each `winner` gives to side a."""
+WINNERS_ONLY = 'must be "a", "b" or "tie"'
+FINITE_ONLY = "a number must be finite; write null for a missing value"
 
 
 class Comparison(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -34,12 +40,13 @@ Prompt: Any = msgspec.defstruct(
         ("responses", list[Name] | None, None),
         ("rankings", list[list[Name | list[Name]]] | None, None),
         ("comparisons", list[Comparison] | None, None),
-        *((name, list[Line] | None, None) for name in (*fields.MATRICES, "scores")),
+        *((name, list[Line] | None, None) for name in (*fields.MATRICES, "scores", "embeddings")),
         *((name, Line | None, None) for name in fields.VECTORS),
     ],
     bases=(Identified,),
     forbid_unknown_fields=True,
 )
+
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
@@ -47,7 +54,6 @@ _PROMPT = msgspec.json.Decoder(Prompt)
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _NOT_FINITE = re.compile(rb"-?(NaN|Infinity)")
-_FINITE_ONLY = "a number must be finite; write null for a missing value"
 _SHAPE = 'a request is a JSON object such as {"prompts": [{"rankings": [["a", "b"]]}]}'
 
 
@@ -68,25 +74,19 @@ def split_request(
     body: bytes, max_prompts: int | None = None
 ) -> tuple[list[msgspec.Raw], dict[str, Any]]:
     """A request's prompts, not yet decoded, and its options."""
-    with well_formed():
-        try:
-            members = _OBJECT.decode(body)
-        except msgspec.ValidationError:
-            raise InputError(_SHAPE) from None
-        except msgspec.DecodeError as error:
-            _locate_non_finite(body, error)
-            raise
+    members = _members(body, max_prompts)
     if "prompts" not in members:
         raise InputError(Fault(f"is missing; {_SHAPE}", "prompts"))
     with well_formed("prompts"):
         prompts = _ARRAY.decode(members.pop("prompts"))
     if max_prompts is not None:
         check_limit(len(prompts), max_prompts, "prompts")
-    options = {}
-    for name, text in members.items():
-        with well_formed(shorten(name)):
-            options[name] = msgspec.json.decode(text)
-    return prompts, options
+    return prompts, _options(members)
+
+
+def decode_options(body: bytes) -> dict[str, Any]:
+    """A request that has no prompts."""
+    return _options(_members(body, max_prompts=0))
 
 
 def decode_prompts(
@@ -108,6 +108,28 @@ def decode_prompts(
     return prompts, faults
 
 
+def _members(body: bytes, max_prompts: int | None) -> dict[str, msgspec.Raw]:
+    with well_formed():
+        try:
+            if max_prompts is not None:
+                check_breadth(body, max_prompts)
+            return _OBJECT.decode(body)
+        except msgspec.ValidationError:
+            raise InputError(_SHAPE) from None
+        except msgspec.DecodeError as error:
+            _locate_non_finite(body, error, max_prompts)
+            raise
+
+
+def _options(members: dict[str, msgspec.Raw]) -> dict[str, Any]:
+    check_options(members.values())
+    options = {}
+    for name, text in members.items():
+        with well_formed(shorten(name)):
+            options[name] = msgspec.json.decode(text)
+    return options
+
+
 def _id_of(text: msgspec.Raw | bytes) -> str | None:
     try:
         found = msgspec.json.decode(text, type=Identified).id
@@ -125,19 +147,21 @@ def _explain(error: Exception) -> tuple[str, str | None]:
         name = shorten(unknown[1])
         return f"unknown field; use {', '.join(known)}", f"{path}.{name}" if path else name
     if cause.startswith("Number out of range"):
-        return _FINITE_ONLY, path
+        return FINITE_ONLY, path
     if "invalid character" in cause:
         return f"{cause}; note that NaN, Infinity and comments are not JSON", path
     if path and path.endswith(".winner"):
-        return 'must be "a", "b" or "tie"', path
+        return WINNERS_ONLY, path
     return shorten(cause, 200), path
 
 
-def _locate_non_finite(body: bytes, error: msgspec.DecodeError) -> None:
+def _locate_non_finite(body: bytes, error: msgspec.DecodeError, max_prompts: int | None) -> None:
     """Python writes NaN and Infinity, which are not JSON. Name the field that holds one."""
     offset = _OFFSET.search(str(error))
     if not offset or not _NOT_FINITE.match(body, int(offset[1])):
         return
+    if max_prompts is not None and len(body) > HARMLESS_BYTES:
+        raise InputError(f"{FINITE_ONLY} (byte {offset[1]})")
     overflowing = body.replace(b"NaN", b"1e999").replace(b"Infinity", b"1e999")
-    decode_prompts(split_request(overflowing)[0], report=False)
-    raise InputError(_FINITE_ONLY)
+    decode_prompts(split_request(overflowing, max_prompts)[0], report=False)
+    raise InputError(FINITE_ONLY)

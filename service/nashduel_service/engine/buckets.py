@@ -22,12 +22,23 @@ class Piece(NamedTuple):
     width: int
 
 
+def width_for(responses: int) -> int:
+    return int(WIDTHS[WIDTHS.searchsorted(responses)])
+
+
+def shapes(responses: int) -> list[tuple[int, int]]:
+    """Counts and sizes of prompts that between them use every shape up to a size."""
+    widths = WIDTHS[: WIDTHS.searchsorted(responses) + 1][::-1].tolist()
+    long = [(_SPARE_CELLS // width**2 + 1, min(width, responses)) for width in widths]
+    return long + [(1, size) for _, size in long]
+
+
 def plan(sizes: Ints, chunk_cells: int) -> Iterator[Piece]:
     """Share out prompts with `sizes` responses. Each width has a short and a long chunk.
 
     No prompts still make one piece, so that their empty results have the right types.
     """
-    widest = int(WIDTHS[WIDTHS.searchsorted(sizes.max(initial=1))])
+    widest = width_for(sizes.max(initial=1))
     if len(sizes) * widest**2 <= _SPARE_CELLS:
         yield from _pieces(np.arange(len(sizes)), widest, chunk_cells)
         return

@@ -54,9 +54,9 @@ def cache_on_disk(directory: Path | None = None) -> bool:
         _log.warning("Compiled kernels will not be kept in %s: it must be yours alone", directory)
         return False
 
-    jax.config.update("jax_compilation_cache_dir", str(directory))  # type: ignore[no-untyped-call]
-    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)  # type: ignore[no-untyped-call]
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_compilation_cache_dir", str(directory))
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # On a full disk or a damaged entry JAX warns, and then compiles as usual.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     return True

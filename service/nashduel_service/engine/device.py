@@ -34,7 +34,7 @@ def compute_in_calling_thread() -> None:
 
     This changes JAX's global settings, and works only before the device's first use.
     """
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def narrow_wins(wins: Floats) -> NDArray[np.float32]:

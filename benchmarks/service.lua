@@ -1,0 +1,24 @@
+-- For wrk: post the lines of a file in turn, and end with one line of JSON.
+local requests, turn = {}, 0
+
+function init(args)
+  for body in io.lines(args[1]) do
+    requests[#requests + 1] = wrk.format("POST", nil, nil, body)
+  end
+end
+
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format(
+    '{"rate": %f, "p50": %f, "p99": %f, "errors": %d}',
+    summary.requests / summary.duration * 1e6,
+    latency:percentile(50) / 1e3,
+    latency:percentile(99) / 1e3,
+    errors.connect + errors.read + errors.write + errors.status + errors.timeout
+  ))
+end

@@ -1,0 +1,50 @@
+"""Counts the bytes that requests hold, and turns away those that would not fit."""
+
+from http import HTTPStatus
+
+from starlette.exceptions import HTTPException
+
+from nashduel_service.api.metrics import Metrics
+from nashduel_service.api.problems import BusyError
+from nashduel_service.limits import Limits
+
+# About what a connection and its request hold, whatever the body.
+_LEAST_BYTES = 2**14
+_MODEST_BYTES = 2**20
+# The rest is kept for modest requests, which large ones therefore cannot crowd out.
+_LARGE_SHARE = 7 / 8
+
+
+class Admission:
+    """For the event loop's use only."""
+
+    def __init__(self, limits: Limits, metrics: Metrics) -> None:
+        self._limit = limits.bytes_in_flight
+        self._held: dict[object, int] = {}
+        self._total = 0
+        metrics.bytes_in_flight.set_function(lambda: self._total)
+        metrics.requests_in_flight.set_function(self._held.__len__)
+
+    def reserve(self, request: object, size: int) -> None:
+        """Raise what a request holds to `size`, if there is room or it is alone."""
+        size, held = max(size, _LEAST_BYTES), self._held.get(request, 0)
+        if size <= held:
+            return
+        others = self._total - held
+        if others and others + size > self._limit * (1 if size <= _MODEST_BYTES else _LARGE_SHARE):
+            raise BusyError("the service holds as many bytes as it may")
+        self.record(request, size)
+
+    def record(self, request: object, size: int) -> None:
+        """Count what a request already holds."""
+        self._total += size - self._held.get(request, 0)
+        self._held[request] = size
+
+    def release(self, request: object) -> None:
+        self._total -= self._held.pop(request, 0)
+
+
+def check_size(size: int, limit: int, what: str = "a body") -> None:
+    if size > limit:
+        message = f"{what} may have at most {limit:,} bytes; send fewer prompts at a time"
+        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)

@@ -1,0 +1,122 @@
+"""The OpenAPI description of the operations and calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, create_model
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from nashduel_service.api.formats import ARROW, JSON
+from nashduel_service.api.problems import MEDIA_TYPE, Problem
+from nashduel_service.api.schema import EXAMPLES, Prompt
+from nashduel_service.operations.call import Call
+from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.results import Failure, Schema
+
+SECURED: dict[str, Any] = {"security": [{"key": []}, {}]}
+"""A key is needed if the service was given any."""
+
+_REFERENCE = "#/components/schemas/{model}"
+_IN_QUERY = "For an Arrow body, which has no place for this option."
+_RETRY_AFTER = {"Retry-After": {"description": "In seconds", "schema": {"type": "integer"}}}
+_REFUSALS = {
+    401: "The key is missing or wrong",
+    408: "The body did not arrive in time",
+    413: "The body is too large",
+    415: "The body has a Content-Encoding",
+    422: "Bad input, or more work than the limits allow",
+    429: "The service is busy, and did not start the request",
+    503: "The service is starting or stopping",
+    504: "The request did not finish in time",
+}
+
+
+class Published:
+    """Describes the operations and calls, whose routes FastAPI does not see."""
+
+    def __init__(self) -> None:
+        self._models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(Problem, "serialization")]
+        self._paths: dict[str, Any] = {}
+
+    def add_operation(self, name: str, operation: Operation[Any]) -> None:
+        stem = operation.result.__name__.removesuffix("Result")
+        result: Any = operation.result
+        request = create_model(f"{stem}Request", __base__=operation.options, prompts=list[Prompt])
+        answer = create_model(
+            f"{stem}Answer",
+            __base__=Schema,
+            results=list[result | Failure],
+            summary=operation.summary,
+        )
+        examples = operation.examples or {
+            form: {"prompts": some} for form, some in EXAMPLES.items()
+        }
+        route = self._add(name, operation.description, request, answer, examples)
+        route["requestBody"]["content"][ARROW] = _stream("Options go in the query string.")
+        route["responses"]["200"]["content"][ARROW] = _stream("The summary is in its metadata.")
+        route["parameters"] = [
+            {"name": option, "in": "query", "description": _IN_QUERY, "schema": schema}
+            for option, schema in _in_query(operation.options).items()
+        ]
+
+    def add_call(self, name: str, call: Call[Any]) -> None:
+        self._add(name, call.description, call.request, call.response, call.examples)
+
+    def complete(self, document: dict[str, Any]) -> None:
+        """Add it all to the OpenAPI document of FastAPI's own routes."""
+        document["paths"] = self._paths | document["paths"]
+        schemas = models_json_schema(self._models, ref_template=_REFERENCE)[1]["$defs"]
+        document["components"]["schemas"].update(schemas)
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+
+    def _add(
+        self,
+        name: str,
+        description: str,
+        request: type[BaseModel],
+        answer: type[BaseModel],
+        examples: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        self._models += [(request, "validation"), (answer, "serialization")]
+        shown = {title: {"value": body} for title, body in examples.items()}
+        route = {
+            "tags": ["preferences"],
+            "summary": name.replace("-", " ").capitalize(),
+            "description": description,
+            "operationId": name.replace("-", "_"),
+            "requestBody": {"required": True, "content": _content(request, examples=shown)},
+            "responses": {
+                "200": {"description": "The answer", "content": _content(answer)},
+                **refusals(401, 408, 413, 415, 422, 429, 504),
+            },
+            **SECURED,
+        }
+        self._paths[f"/v1/{name}"] = {"post": route}
+        return route
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {
+        str(status): {"description": _REFUSALS[status], "content": _content(Problem)}
+        | ({"headers": _RETRY_AFTER} if status in (429, 503) else {})
+        for status in statuses
+    }
+
+
+def _in_query(options: type[BaseModel]) -> dict[str, Any]:
+    """Without defaults, which the docs page would send beside those of its body."""
+    properties = options.model_json_schema(ref_template=_REFERENCE)["properties"]
+    return {
+        name: {key: value for key, value in schema.items() if key not in ("default", "description")}
+        for name, schema in properties.items()
+    }
+
+
+def _stream(remark: str) -> dict[str, Any]:
+    description = f"An Arrow IPC stream, one row a prompt. {remark}"
+    return {"schema": {"type": "string", "format": "binary", "description": description}}
+
+
+def _content(model: type[BaseModel], **extra: Any) -> dict[str, Any]:
+    media_type = MEDIA_TYPE if model is Problem else JSON
+    return {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}, **extra}}

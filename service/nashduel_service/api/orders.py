@@ -1,0 +1,70 @@
+"""What a request asks for, once its options are read, and which lane that belongs in."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from nashduel_service.api.lanes import LaneName
+from nashduel_service.data.budget import Cost
+from nashduel_service.data.needs import require
+from nashduel_service.data.validate import Validated
+from nashduel_service.engine.buckets import width_for
+from nashduel_service.limits import Limits
+from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.options import Options
+
+SMALL_BYTES = 2**15
+SMALL_PROMPTS = 256
+MEDIUM_BYTES = 2**20
+# Prompts up to this size share a track, and their kernels are compiled at the start.
+COMMON_WIDTH = 16
+# Set aside for each prompt's result.
+RESULT_BYTES = 2**10
+
+_SMALL = Cost(cells=2**14, responses=64)
+_MEDIUM = Cost(cells=2**20, responses=128)
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """An operation with its options. Requests that share one can be merged."""
+
+    operation: Operation[Any]
+    options: Options
+    limits: Limits
+
+    @classmethod
+    def of(cls, operation: Operation[Any], given: Mapping[str, Any], limits: Limits) -> Self:
+        return cls(operation, operation.options.parse(given), limits)
+
+    @property
+    def reports(self) -> bool:
+        return self.options.on_error == "report"
+
+    @cached_property
+    def work(self) -> float:
+        return self.operation.work(self.options)
+
+    @cached_property
+    def variant(self) -> Hashable:
+        """All that could call for other kernels: a number matters only by being zero or not."""
+        choices = (value if isinstance(value, str) else bool(value) for _, value in self.options)
+        return id(self.operation), *choices
+
+    def admit(self, prompts: Validated) -> Validated:
+        """Report the prompts that lack a field which the operation needs."""
+        return require(prompts, self.operation.needs(self.options), report=True)
+
+
+def lane_for(cost: Cost) -> LaneName:
+    """The quickest lane that may do so much work."""
+    if cost.cells <= _SMALL.cells and cost.responses <= _SMALL.responses:
+        return "small"
+    if cost.cells <= _MEDIUM.cells and cost.responses <= _MEDIUM.responses:
+        return "medium"
+    return "large"
+
+
+def track_width(cost: Cost) -> int:
+    return COMMON_WIDTH if cost.responses <= COMMON_WIDTH else width_for(cost.responses)

@@ -1,0 +1,58 @@
+"""Compiles the common kernels, and knows whether the service should be sent requests."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from typing import Any
+
+import msgspec
+
+from nashduel_service.data.prompts import read_prompts
+from nashduel_service.engine.buckets import shapes
+from nashduel_service.errors import InputError, quote
+from nashduel_service.operations.catalogue import OPERATIONS
+from nashduel_service.operations.operation import Operation
+
+_MOST_THREADS = 4
+
+_log = logging.getLogger(__name__)
+
+
+class Readiness:
+    def __init__(self, operations: Sequence[str] = (), responses: int = 0) -> None:
+        """The service is ready once `operations` have been compiled for up to `responses`."""
+        for name in operations:
+            if name not in OPERATIONS:
+                raise InputError(f"cannot warm {quote(name)}; choose from {', '.join(OPERATIONS)}")
+        self._operations = [OPERATIONS[name] for name in operations] if responses else []
+        self._responses = responses
+        self._warm = not self._operations
+        self._stopping = False
+
+    @property
+    def ready(self) -> bool:
+        return self._warm and not self._stopping
+
+    def warm_up(self) -> None:
+        started = time.perf_counter()
+        jobs = product(self._operations, shapes(self._responses))
+        with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+            list(pool.map(lambda job: _rehearse(job[0], *job[1]), jobs))
+        self._warm = True
+        _log.info("ready", extra={"fields": {"seconds": round(time.perf_counter() - started, 1)}})
+
+    def stop(self) -> None:
+        self._stopping = True
+
+
+def _rehearse(operation: Operation[Any], prompts: int, responses: int) -> None:
+    """Run an operation with the options of each of its examples, on prompts of one size."""
+    ones = [1] * responses
+    prompt = msgspec.json.encode({"scores": [ones], "policy": ones, "rewards": ones})
+    validated = read_prompts([prompt] * prompts, report=False)
+    for example in operation.examples.values() or [{}]:
+        given = {name: value for name, value in example.items() if name != "prompts"}
+        operation.run(validated, operation.options.parse(given)).to_json()

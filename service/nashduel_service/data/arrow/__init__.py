@@ -1,0 +1,1 @@
+"""Prompts in an Arrow IPC stream, one a row."""
