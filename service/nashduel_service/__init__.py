@@ -1,5 +1,10 @@
 """Preference data with names: files, frames, the command line and REST.
 
+Each function takes a path, a Polars or pandas frame, or an Arrow table, and the options of the
+endpoint with its name. `columns` names the column of any role. `responses` is a second table, with
+one row a response, and `responses_columns` names its columns. The answer has `.results`, a Polars
+frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`.
+
 Importing this package loads neither JAX nor FastAPI.
 """
 
@@ -12,24 +17,70 @@ from nashduel_service.errors import InputError
 
 if TYPE_CHECKING:
     from nashduel_service.operations.answer import Answer
+    from nashduel_service.operations.payoff_checks import PayoffChecks
 
-__all__ = ["InputError", "analyze"]
+__all__ = [
+    "InputError",
+    "analyze",
+    "check_payoff",
+    "diversity",
+    "nash",
+    "rewards",
+    "sample",
+    "targets",
+]
 
 
-def analyze(
+def analyze(data: object, **options: Any) -> Answer:
+    """Each prompt's tournament, Nash policy, Bradley–Terry fit, matching target and diversity."""
+    return _run("analyze", data, **options)
+
+
+def nash(data: object, **options: Any) -> Answer:
+    """Each prompt's Nash policy, by any `method` and for any payoff `psi`."""
+    return _run("nash", data, **options)
+
+
+def targets(data: object, **options: Any) -> Answer:
+    """The policy that an `objective` ends at. `.table` has one row a response, with its weight."""
+    return _run("targets", data, **options)
+
+
+def sample(data: object, **options: Any) -> Answer:
+    """`count` draws from each prompt's target, by `seed`. `.table` has one row a draw."""
+    return _run("samples", data, **options)
+
+
+def rewards(data: object, **options: Any) -> Answer:
+    """Rewards for training on each prompt's group of responses, by a required `objective`."""
+    return _run("rewards", data, **options)
+
+
+def diversity(data: object, **options: Any) -> Answer:
+    """How varied each prompt's policy is, and how faithful it and the rewards are to the votes."""
+    return _run("diversity", data, **options)
+
+
+def check_payoff(psi: str | Mapping[str, Any]) -> PayoffChecks:
+    """Which guarantees a payoff keeps. `psi` is a name, or a table of `knots` and `values`."""
+    from nashduel_service.operations.payoff_checks import PayoffChecksRequest, check
+
+    return check(PayoffChecksRequest.parse({"psi": psi}))
+
+
+def _run(
+    name: str,
     data: object,
+    /,
     *,
     columns: Mapping[str, str] | None = None,
+    responses: object = None,
+    responses_columns: Mapping[str, str] | None = None,
     encoding: str = "utf-8",
     **options: Any,
 ) -> Answer:
-    """Each prompt's tournament, Nash policy, Bradley–Terry fit, matching target and diversity.
+    from nashduel_service.library import Input, run_on
+    from nashduel_service.operations.catalogue import OPERATIONS
 
-    `data` is a path, a Polars or pandas frame, or an Arrow table. `columns` names the column of
-    any role, and `options` are those of `POST /v1/analyze`. The answer has `.results`, a Polars
-    frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`.
-    """
-    from nashduel_service.library import run_on
-    from nashduel_service.operations.analyze import ANALYZE
-
-    return run_on(ANALYZE, data, columns or {}, encoding, options)[0]
+    table = None if responses is None else Input(responses, responses_columns or {}, encoding)
+    return run_on(OPERATIONS[name], Input(data, columns or {}, encoding), options, table)[0]

@@ -1,29 +1,75 @@
 """Operations on files and frames, for Python and the command line."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from nashduel_service.data.files.sources import Source, open_source
+from nashduel_service.data.join import join_responses
+from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.options import Options
+
+
+@dataclass(frozen=True)
+class Input:
+    """A path or a frame, and how to read it."""
+
+    data: object
+    columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str = "utf-8"
+
+    def open(self) -> Source:
+        return open_source(self.data, self.columns, self.encoding)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            name = os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else None
+            raise InputError(error.fault, name) from None
 
 
 def run_on(
     operation: Operation[Any],
-    data: object,
-    columns: Mapping[str, str],
-    encoding: str,
+    data: Input,
     options: Mapping[str, Any],
+    responses: Input | None = None,
 ) -> tuple[Answer, Source]:
-    """`options` override those of a saved request."""
-    operation.options.parse(options)
+    """`options` override those of a saved request. `responses` has one row a response."""
+    with data.named_in_errors():
+        source = data.open()
+    parsed = _parse(operation.options, options, source, data)
+    report = parsed.on_error == "report"
+    table = responses and _read_responses(responses, report)
+    with data.named_in_errors():
+        prompts = source.read(report)
+        if table:
+            prompts = join_responses(prompts, table, report)
+        return operation.run(prompts, parsed, limited=False), source
+
+
+def _parse(model: type[Options], given: Mapping[str, Any], source: Source, data: Input) -> Options:
     try:
-        source = open_source(data, columns, encoding)
-        parsed = operation.options.parse({**source.options, **options})
-        prompts = source.read(parsed.on_error == "report")
+        return model.parse({**source.options, **given})
     except InputError as error:
-        name = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-        raise InputError(error.fault, name) from None
-    return operation.run(prompts, parsed), source
+        if error.fault.field not in source.options.keys() - given.keys():
+            raise
+        with data.named_in_errors():
+            raise
+
+
+def _read_responses(responses: Input, report: bool) -> Validated:
+    with responses.named_in_errors():
+        source = responses.open()
+        if source.layout != "responses":
+            raise InputError(
+                f"was read as {source.layout}, and must have one row a response; "
+                "name a column of its values, as with --responses-column reward=NAME"
+            )
+        return source.read(report)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from nashduel_service.cli.analyze import analyze
+from nashduel_service.cli.commands import COMMANDS
 from nashduel_service.cli.serve import openapi, serve
 from nashduel_service.cli.terminal import printable
 from nashduel_service.errors import InputError
@@ -17,8 +17,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (analyze, serve, openapi):
-    app.command()(command)
+for name, command in (COMMANDS | {"serve": serve, "openapi": openapi}).items():
+    app.command(name)(command)
 
 
 def main() -> None:

@@ -14,14 +14,14 @@ from nashduel_service.operations.answer import Answer
 _STARTS_A_FORMULA = r"^([=+\-@\t\r])"
 
 
-def check_destination(path: Path, source: Path) -> None:
+def check_destination(path: Path, *sources: Path) -> None:
     """Refuse an output that cannot work, before anything is computed."""
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"the output must end in one of {', '.join(_WRITERS)}", str(path))
     with suppress(OSError):
         if not path.parent.is_dir():
             raise InputError("its folder does not exist", str(path))
-        if path.samefile(source):
+        if any(map(path.samefile, sources)):
             raise InputError("this is the input; choose another name for the output", str(path))
 
 
@@ -37,15 +37,22 @@ def write_results(answer: Answer, path: Path) -> None:
 
 
 def _write_lines(answer: Answer, path: Path) -> None:
+    if answer.tabulate:
+        answer.table.write_ndjson(path)
+        return
     with path.open("wb") as file:
         file.writelines(line + b"\n" for line in answer.lines())
 
 
 def _write_parquet(answer: Answer, path: Path) -> None:
-    answer.results.write_parquet(path)
+    answer.table.write_parquet(path)
 
 
 def _write_csv(answer: Answer, path: Path) -> None:
+    if answer.tabulate:
+        # A trainer needs each text as it was, so nothing is escaped for a spreadsheet.
+        answer.table.write_csv(path)
+        return
     cells = [flat for column in answer.results for flat in _flatten(column)]
     pl.DataFrame(cells).write_csv(path)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from sys import float_info
 
 from nashduel_service.limits import MAX_WEIGHT
+from nashduel_service.ragged import Flags, Floats
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Numbers:
         if self.high == float_info.max:
             return "a finite number"
         return f"a number from {self.low:g} to {self.high:g}"
+
+    def excludes(self, values: Floats) -> Flags:
+        if self.nullable:
+            return (values < self.low) | (values > self.high)
+        return ~((values >= self.low) & (values <= self.high))
 
 
 WEIGHT = Numbers(0, MAX_WEIGHT, "How many votes this one counts as.")
@@ -44,8 +50,13 @@ VECTORS = {
     "policy_logprobs": Numbers(-MAX_WEIGHT, 0, "The policy in training, as log-probabilities."),
     "counts": Numbers(0, MAX_WEIGHT, "The policy in training, as the times that it drew each."),
     "rewards": Numbers(-MAX_WEIGHT, MAX_WEIGHT, "A reward model's score for each response."),
+    "lengths": Numbers(0, MAX_WEIGHT, "Each response's length, for `length_penalty`."),
+    "opponents": Numbers(
+        0, 1, "For `nash_rs` rewards: 1 marks an opponent drawn from the reference, 0 the group."
+    ),
 }
-NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS}
+EMBEDDINGS = Numbers(-MAX_WEIGHT, MAX_WEIGHT, "One list for each response, for the Vendi score.")
+NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS, "embeddings": EMBEDDINGS}
 
 FORMS = ("rankings", "comparisons", *MATRICES, "scores")
 # The fields in which each policy can come. A prompt has at most one of them.
@@ -55,5 +66,5 @@ POLICIES = {
 }
 # Those that are not logarithms.
 WEIGHTINGS = ("reference", "policy", "counts")
-# Some operations need nothing but one of these.
-STANDALONE = ("rewards", *POLICIES["policy"])
+# Among a batch's numbers where `responses` repeats a name: the place where each is first.
+ORIGINALS = "originals"

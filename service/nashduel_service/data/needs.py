@@ -1,50 +1,83 @@
 """Holds valid prompts to what one operation needs of them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 
 from nashduel_service.data import fields
+from nashduel_service.data.faults import Faults
 from nashduel_service.data.validate import Validated
-from nashduel_service.errors import Fault, InputError
+from nashduel_service.errors import quote
 from nashduel_service.ragged import Flags
 
+Need = Callable[[Validated, Faults], None]
+"""Flags the prompts that fall short, by their places in the input."""
 
-class Need(NamedTuple):
-    """A prompt must have one of these fields."""
 
-    choices: tuple[str, ...]
+@dataclass(frozen=True)
+class Rule:
+    """A need with one message for every prompt that breaks it."""
+
+    broken: Callable[[Validated], Flags]
     message: str
     field: str | None = None
 
+    def __call__(self, prompts: Validated, faults: Faults) -> None:
+        faults.flag(self.broken(prompts), lambda _: self.message, self.field, prompts.batch.index)
 
-PREFERENCES = Need(fields.FORMS, f"give exactly one of {', '.join(fields.FORMS)}; found 0")
+    def only(self, applies: Callable[[Validated], Flags]) -> "Rule":
+        return replace(self, broken=lambda prompts: self.broken(prompts) & applies(prompts))
 
 
 def require(prompts: Validated, needs: Iterable[Need], report: bool) -> Validated:
     """Refuse the prompts that miss a need or, under `report`, turn them into faults."""
+    batch = prompts.batch
+    ids = np.empty(len(batch) + len(prompts.faults), object)
+    ids[batch.index] = batch.ids
+    faults = Faults(ids, report, rows=prompts.rows)
     for need in needs:
-        met = _meets(prompts, need)
-        if met.all():
-            continue
-        batch, lacking = prompts.batch, (~met).nonzero()[0]
-        faults = [
-            Fault(need.message, need.field, int(batch.index[i]), batch.ids[i])
-            for i in (lacking if report else lacking[:1])
-        ]
-        if not report:
-            raise InputError(faults[0])
-        prompts = prompts._replace(
-            batch=batch.select(met.nonzero()[0]),
-            faults=sorted(prompts.faults + faults, key=attrgetter("prompt")),
-        )
-    return prompts
+        need(prompts, faults)
+    if not faults.found:
+        return prompts
+    return prompts._replace(
+        batch=batch.select(np.flatnonzero(~np.isin(batch.index, list(faults.found)))),
+        faults=sorted([*prompts.faults, *faults.found.values()], key=attrgetter("prompt")),
+    )
 
 
-def _meets(prompts: Validated, need: Need) -> Flags:
-    met = prompts.batch.has(*need.choices)
-    if not set(need.choices).isdisjoint(fields.FORMS):
-        met |= ~np.isin(prompts.batch.index, prompts.unjudged) if len(prompts.unjudged) else True
-    return met
+def unjudged(prompts: Validated) -> Flags:
+    """Which prompts have no form of preferences."""
+    if not len(prompts.unjudged):
+        return np.zeros(len(prompts.batch), bool)
+    return np.isin(prompts.batch.index, prompts.unjudged)
+
+
+def distinct_names(prompts: Validated, faults: Faults) -> None:
+    batch = prompts.batch
+    originals = batch.numbers.get(fields.ORIGINALS)
+    if not originals:
+        return
+    owner, place = originals.runs.owner, originals.runs.place
+
+    def describe(i: int) -> str:
+        name = batch.responses.values[batch.responses.runs.starts[owner[i]] + place[i]]
+        return f"{quote(name)} appears twice; names must differ"
+
+    faults.flag(originals.values != place, describe, "responses[{}]", batch.index[owner], place)
+
+
+def vector(name: str, purpose: str) -> Rule:
+    """The need for a policy, in any of its fields."""
+    spellings = fields.POLICIES[name]
+    message = f"is missing, and {purpose}; give {' or '.join(spellings)} (for a file, --responses)"
+    return Rule(lambda prompts: ~prompts.batch.has(*spellings), message, name)
+
+
+_FORMS = ", ".join(fields.FORMS)
+PREFERENCES = Rule(unjudged, f"there are no preferences; give exactly one of {_FORMS}")
+PREFERENCES_OR_REWARDS = Rule(
+    lambda prompts: unjudged(prompts) & ~prompts.batch.has("rewards"),
+    f"give a reward model's rewards, or exactly one of {_FORMS}",
+)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nashduel_service.data.batch import Draft, Marks, Votes
-from nashduel_service.data.fields import FORMS, STANDALONE
+from nashduel_service.data.fields import FORMS, VECTORS
 from nashduel_service.limits import MAX_RESPONSES
-from nashduel_service.ragged import Ints, Ragged, Runs, changes
+from nashduel_service.ragged import Flags, Ints, Ragged, Runs, changes
 
 _NONE = np.zeros(0, np.int64)
 
@@ -17,7 +17,8 @@ class Numbering(NamedTuple):
     """A draft's mentions of responses, as indices into each prompt's own `responses`."""
 
     responses: Ragged
-    declared: Ints
+    originals: Ragged | None
+    """If `responses` repeats a name, the place where each of its names is first."""
     votes: Votes | None
     marks: Marks | None
 
@@ -39,25 +40,43 @@ def number_responses(draft: Draft) -> Numbering:
         names = np.concatenate([names, numerals])
 
     prompt, name = (np.concatenate(column) for column in zip(*mentions, strict=True))
-    firsts, response = _first_mentions(prompt, prompt * len(names) + name)
+    key = prompt * len(names) + name
+    firsts, response = _first_mentions(prompt, key)
+    votes_start = len(mentions[0][0])
+    original = firsts[response[:votes_start]]
+    copies = (original != np.arange(votes_start)).nonzero()[0]
+    originals = None
+    if declared and len(copies):
+        # A copy is a response of its own, and a vote on its name goes to the original.
+        originals = Ragged(declared.runs.place[original].astype(float), declared.runs)
+        key[copies] = -1 - copies
+        firsts, response = _first_mentions(prompt, key)
     runs = Runs(np.bincount(prompt[firsts], minlength=len(draft.ids)))
     local = runs.place[response]
 
-    votes_start = len(mentions[0][0])
     marks_start = votes_start + len(mentions[1][0])
     sides = local[votes_start:marks_start]
     return Numbering(
         Ragged(names[name[firsts]], runs),
-        local[:votes_start],
+        originals,
         votes and replace(votes, a=sides[::2], b=sides[1::2]),
         marks and replace(marks, response=local[marks_start : marks_start + len(marks.prompt)]),
     )
 
 
+def repeats(keys: Ints) -> Flags:
+    """Which keys have an equal one anywhere before them."""
+    repeated = np.zeros(len(keys), bool)
+    if not changes(np.sort(keys)).all():
+        repeated[:] = True
+        repeated[np.unique(keys, return_index=True)[1]] = False
+    return repeated
+
+
 def _unnamed_sizes(draft: Draft) -> Runs | None:
     """The sizes of the prompts whose responses are known only by their places in a list."""
     # A form of preferences comes last, and so overrules a vector.
-    matrices = [draft.lines[name] for name in (*STANDALONE, *FORMS) if name in draft.lines]
+    matrices = [draft.lines[name] for name in (*VECTORS, *FORMS) if name in draft.lines]
     if not matrices:
         return None
     sizes = np.zeros(len(draft.ids), np.int64)

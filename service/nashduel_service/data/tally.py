@@ -56,18 +56,6 @@ def tally(batch: Batch, unranked: Unranked) -> Tally:
     return Tally(wins, coverage, order_bias, could_disagree, could_show_cycle, dropped)
 
 
-def log_policy(batch: Batch, name: str) -> Floats:
-    """A policy's log-probabilities in whichever form it came; zeros for a prompt without it."""
-    responses = batch.responses.runs
-    logarithms = np.zeros(len(batch.responses.values))
-    if given := batch.numbers.get(f"{name}_logprobs"):
-        logarithms[given.runs.lengths[responses.owner] > 0] = given.values
-    if given := batch.numbers.get(name):
-        with np.errstate(divide="ignore"):
-            logarithms[given.runs.lengths[responses.owner] > 0] = np.log(given.values)
-    return logarithms
-
-
 def _off_diagonal(grid: Grid, matrices: Ragged, absent: float) -> Floats:
     cells = np.full(len(grid.mirror), absent)
     cells[(matrices.runs.lengths > 0).repeat(grid.matrices.lengths)] = matrices.values

@@ -1,5 +1,6 @@
 """The rules on values, for every source of prompts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from nashduel_service.data import fields
 from nashduel_service.data.batch import Batch, Draft, Lines, Marks, Votes
 from nashduel_service.data.faults import Faults
-from nashduel_service.data.numbering import Numbering, number_responses
+from nashduel_service.data.lines import check_lines, show
+from nashduel_service.data.numbering import Numbering, number_responses, repeats
 from nashduel_service.errors import Fault, quote
 from nashduel_service.limits import MAX_RESPONSES
-from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Runs, changes
+from nashduel_service.ragged import Ints, Ragged, Runs
 
 
 class Validated(NamedTuple):
@@ -19,6 +21,8 @@ class Validated(NamedTuple):
     """One for each prompt that was left out of the batch, in the input's order."""
     unjudged: Ints = np.zeros(0, np.int64)
     """The places in the input of the prompts that have vectors and no preferences."""
+    rows: Sequence[int] | None = None
+    """The row of each prompt, where a file has one prompt a row."""
 
 
 def validate(draft: Draft, faults: Faults) -> Validated:
@@ -31,8 +35,7 @@ def validate(draft: Draft, faults: Faults) -> Validated:
     if numbering.marks:
         _check_marks(numbering.marks, numbering.responses, faults)
     for name, lines in draft.lines.items():
-        _check_shape(name, lines, sizes, faults)
-        _check_values(name, lines, faults)
+        check_lines(name, lines, sizes, faults)
 
     ballots = [numbering.marks] if numbering.marks else []
     if "scores" in draft.lines:
@@ -42,30 +45,32 @@ def validate(draft: Draft, faults: Faults) -> Validated:
         for name, lines in draft.lines.items()
         if name != "scores"
     }
+    if numbering.originals:
+        numbers[fields.ORIGINALS] = numbering.originals
     index = np.arange(len(sizes))
     batch = Batch(index, draft.ids, numbering.responses, numbering.votes, tuple(ballots), numbers)
     failed = sorted(faults.found)
     if failed:
         batch = batch.select(np.delete(index, failed))
-    return Validated(batch, [faults.found[prompt] for prompt in failed], unjudged)
+    return Validated(batch, [faults.found[prompt] for prompt in failed], unjudged, faults.rows)
 
 
 def _check_fields(draft: Draft, faults: Faults) -> Ints:
     """Check which fields go together, and return the prompts that need no preferences."""
     forms = _count_given(draft, *fields.FORMS)
     choice = ", ".join(fields.FORMS)
-    unjudged = (forms == 0) & (_count_given(draft, *fields.STANDALONE) > 0)
+    unjudged = (forms == 0) & (_count_given(draft, *fields.VECTORS) > 0)
     faults.flag(
         (forms != 1) & ~unjudged, lambda i: f"give exactly one of {choice}; found {forms[i]}"
     )
     for name, spellings in fields.POLICIES.items():
         if len(draft.given.keys() & spellings) > 1:
             _check_one_of(name, spellings, draft, faults)
-    return unjudged.nonzero()[0]
+    return np.flatnonzero(unjudged)
 
 
 def _check_one_of(name: str, spellings: tuple[str, ...], draft: Draft, faults: Faults) -> None:
-    message = f"give only one of {', '.join(spellings)}; they say the same thing"
+    message = f"give the {name} in one form, not both; the forms are {', '.join(spellings)}"
     faults.flag(_count_given(draft, *spellings) > 1, lambda _: message, name)
 
 
@@ -89,13 +94,6 @@ def _check_responses(draft: Draft, numbering: Numbering, faults: Faults) -> None
 
 
 def _check_declared(draft: Draft, declared: Ragged, numbering: Numbering, faults: Faults) -> None:
-    faults.flag(
-        numbering.declared != declared.runs.place,
-        lambda i: f"{quote(draft.names[declared.values[i]])} appears twice; names must differ",
-        "responses[{}]",
-        declared.runs.owner,
-        declared.runs.place,
-    )
     known = np.where(_count_given(draft, "responses"), declared.runs.lengths, np.iinfo(int).max)
 
     def check_known(rows: Votes | Marks, response: Ints, path: str) -> None:
@@ -114,8 +112,8 @@ def _check_declared(draft: Draft, declared: Ragged, numbering: Numbering, faults
 
 def _check_votes(votes: Votes, faults: Faults) -> None:
     faults.flag(
-        _outside(votes.weight, fields.WEIGHT),
-        lambda i: f"the weight is {_show(votes.weight[i])}; it must be {fields.WEIGHT.allowed}",
+        fields.WEIGHT.excludes(votes.weight),
+        lambda i: f"the weight is {show(votes.weight[i])}; it must be {fields.WEIGHT.allowed}",
         "comparisons[{}].weight",
         votes.prompt,
         votes.position,
@@ -124,66 +122,12 @@ def _check_votes(votes: Votes, faults: Faults) -> None:
 
 def _check_marks(marks: Marks, responses: Ragged, faults: Faults) -> None:
     key = marks.ballot * responses.runs.lengths.max(initial=0) + marks.response
-    if changes(np.sort(key)).all():
-        return
-    repeated = np.ones(len(key), bool)
-    repeated[np.unique(key, return_index=True)[1]] = False
 
     def describe(i: int) -> str:
         name = _name(responses, marks.prompt[i], marks.response[i])
         return f"{name} appears twice in one ranking; list it once, or give each ranking its own id"
 
-    faults.flag(repeated, describe, "rankings[{}]", marks.prompt, marks.position)
-
-
-def _check_shape(name: str, lines: Lines, sizes: Ints, faults: Faults) -> None:
-    heights, widths = lines.heights.lengths, lines.widths.lengths
-    size = sizes[lines.prompt]
-    owner = lines.heights.owner
-    faults.flag(
-        widths != size[owner],
-        lambda i: f"has {widths[i]} values for {size[owner[i]]} responses; give one for each",
-        name if name in fields.VECTORS else f"{name}[{{}}]",
-        lines.prompt[owner],
-        lines.heights.place,
-    )
-    if name in fields.MATRICES:
-        faults.flag(
-            heights != size,
-            lambda i: f"has {heights[i]} rows for {size[i]} responses; the matrix must be square",
-            name,
-            lines.prompt,
-        )
-
-
-def _check_values(name: str, lines: Lines, faults: Faults) -> None:
-    rule = fields.NUMBERS[name]
-    outside = _outside(lines.values, rule)
-    if outside.any():
-        line, column = lines.widths.owner, lines.widths.place
-        row = lines.heights.place[line]
-        if name in fields.MATRICES:
-            outside &= row != column
-        faults.flag(
-            outside,
-            lambda i: f"entry {column[i]} is {_show(lines.values[i])}; it must be {rule.allowed}",
-            name if name in fields.VECTORS else f"{name}[{{}}]",
-            lines.prompt[lines.heights.owner[line]],
-            row,
-        )
-    if name in fields.WEIGHTINGS:
-        empty = lines.widths.count(lines.values > 0) == 0
-        faults.flag(empty, lambda _: "is all zero; give some response weight", name, lines.prompt)
-
-
-def _outside(values: Floats, rule: fields.Numbers) -> Flags:
-    if rule.nullable:
-        return (values < rule.low) | (values > rule.high)
-    return ~((values >= rule.low) & (values <= rule.high))
-
-
-def _show(value: float) -> str:
-    return "missing" if np.isnan(value) else f"{value:.15g}"
+    faults.flag(repeats(key), describe, "rankings[{}]", marks.prompt, marks.position)
 
 
 def _name(responses: Ragged, prompt: int, response: int) -> str:

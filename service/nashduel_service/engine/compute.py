@@ -1,6 +1,7 @@
 """Pads flat columns into chunks, calls kernels on them, and flattens the answers."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -21,65 +22,84 @@ class Chunk(NamedTuple):
 
     wins: NDArray[np.floating]
     mask: Flags
-    vectors: Mapping[str, NDArray[np.floating]]
+    vectors: Mapping[str, NDArray[Any]]
+    """With any further matrices."""
+
+
+def precision(device: Device | None = None) -> AbstractContextManager[Any]:
+    """The device's precision. It is local to the thread, so enter it where kernels are called."""
+    context: AbstractContextManager[Any] = jax.enable_x64((device or default_device()).float64)
+    return context
 
 
 def compute(
     kernels: Callable[[Chunk], Tree],
     responses: Runs,
     wins: Floats,
-    vectors: Mapping[str, Floats],
+    vectors: Mapping[str, NDArray[Any]],
     device: Device | None = None,
+    matrices: Mapping[str, Floats] | None = None,
 ) -> Tree:
     """Call `kernels` on every prompt, and return its answers as flat NumPy arrays.
 
     `kernels` returns any tree of arrays, each with a value for every prompt of the chunk or for
-    every response. `wins` holds the prompts' matrices end to end.
+    every response; or, if it has three axes, a table for every prompt, which keeps its shape.
+    `wins`, and any other `matrices`, hold the prompts' matrices end to end.
     """
     device = device or default_device()
-    matrices = Runs(responses.lengths**2)
-    lengths = {1: len(responses), 2: len(responses.owner)}
+    squares = Runs(responses.lengths**2)
     columns: list[NDArray[Any]] = []
-    # The precision is local to the thread, so it is entered here and nowhere else.
-    with jax.enable_x64(device.float64):
+    with precision(device):
         for piece in plan(responses.lengths, device.chunk_cells):
-            places = responses.elements(piece.prompts)
+            places, cells = responses.elements(piece.prompts), squares.elements(piece.prompts)
             chunk = _pad(
                 piece,
                 responses,
-                wins[matrices.elements(piece.prompts)],
+                wins[cells],
                 {name: vector[places] for name, vector in vectors.items()},
+                {name: matrix[cells] for name, matrix in (matrices or {}).items()},
             )
             leaves, tree = jax.tree.flatten(kernels(chunk if device.float64 else _narrow(chunk)))
             answers = [np.asarray(leaf) for leaf in leaves]
-            columns = columns or [
-                np.empty(lengths[answer.ndim], _WIDEST[answer.dtype.kind]) for answer in answers
-            ]
+            columns = columns or [_blank(answer, responses) for answer in answers]
             for column, answer in zip(columns, answers, strict=True):
-                if answer.ndim == 1:
-                    column[piece.prompts] = answer[: len(piece.prompts)]
-                else:
+                if answer.ndim == 2:
                     column[places] = answer[chunk.mask]
+                else:
+                    column[piece.prompts] = answer[: len(piece.prompts)]
     result: Tree = jax.tree.unflatten(tree, columns)
     return result
 
 
-def _pad(piece: Piece, responses: Runs, wins: Floats, vectors: Mapping[str, Floats]) -> Chunk:
+def _blank(answer: NDArray[Any], responses: Runs) -> NDArray[Any]:
+    shape = responses.owner.shape if answer.ndim == 2 else (len(responses), *answer.shape[1:])
+    return np.empty(shape, _WIDEST[answer.dtype.kind])
+
+
+def _pad(
+    piece: Piece,
+    responses: Runs,
+    wins: Floats,
+    vectors: Mapping[str, NDArray[Any]],
+    matrices: Mapping[str, Floats],
+) -> Chunk:
     mask = np.zeros((piece.rows, piece.width), bool)
     mask[: len(piece.prompts)] = np.arange(piece.width) < responses.lengths[piece.prompts, None]
-    return Chunk(
-        _scatter(wins, mask[:, :, None] & mask[:, None, :]),
-        mask,
-        {name: _scatter(vector, mask) for name, vector in vectors.items()},
-    )
+    pairs = mask[:, :, None] & mask[:, None, :]
+    padded = {name: _scatter(vector, mask) for name, vector in vectors.items()}
+    padded |= {name: _scatter(matrix, pairs) for name, matrix in matrices.items()}
+    return Chunk(_scatter(wins, pairs), mask, padded)
 
 
-def _scatter(values: Floats, places: Flags) -> Floats:
-    padded = np.zeros(places.shape)
+def _scatter(values: NDArray[Any], places: Flags) -> NDArray[Any]:
+    padded = np.zeros(places.shape, values.dtype)
     padded[places] = values
     return padded
 
 
 def _narrow(chunk: Chunk) -> Chunk:
-    vectors = {name: vector.astype(np.float32) for name, vector in chunk.vectors.items()}
+    vectors = {
+        name: vector.astype(np.float32) if vector.dtype.kind == "f" else vector
+        for name, vector in chunk.vectors.items()
+    }
     return Chunk(narrow_wins(np.asarray(chunk.wins, float)), chunk.mask, vectors)

@@ -112,5 +112,6 @@ ANALYZE = Operation(
     AnalyzeSummary,
     solve,
     describe,
-    nash.NASH.policies,
+    nash.NASH.vectors,
+    work=nash.NASH.work,
 )

@@ -1,7 +1,7 @@
 """An operation's results and summary, in the shapes that front ends hand out."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,9 @@ from nashduel_service.ragged import Ints
 _WORTH_A_FRAME = 500
 _ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
 
+Tabulate = Callable[[pl.DataFrame], pl.DataFrame]
+"""Turns results into the rows that a trainer loads."""
+
 
 class Part(NamedTuple):
     """The results of one batch."""
@@ -31,6 +34,7 @@ class Answer:
     parts: Sequence[Part]
     faults: Sequence[Fault]
     summary: Summary
+    tabulate: Tabulate | None = None
 
     @cached_property
     def results(self) -> pl.DataFrame:
@@ -40,6 +44,11 @@ class Answer:
             return frame
         failures = pl.DataFrame(map(_failure, self.faults), {"id": pl.String, "error": _ERROR})
         return pl.concat([frame, failures], how="diagonal")[self._order()]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """What a trainer loads: one row a response or a draw. Other operations give `results`."""
+        return self.tabulate(self.results) if self.tabulate else self.results
 
     def lines(self) -> list[bytes]:
         """Each result as JSON, in the input's order. A number that is not finite is null."""

@@ -6,8 +6,13 @@ from typing import Any
 from nashduel_service.operations.analyze import ANALYZE
 from nashduel_service.operations.bradley_terry import BRADLEY_TERRY
 from nashduel_service.operations.call import Call
+from nashduel_service.operations.diversity import DIVERSITY
 from nashduel_service.operations.nash import NASH
 from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
+from nashduel_service.operations.rewards import REWARDS
+from nashduel_service.operations.samples import SAMPLES
+from nashduel_service.operations.targets import TARGETS
 from nashduel_service.operations.tournaments import TOURNAMENTS
 
 OPERATIONS: Mapping[str, Operation[Any]] = {
@@ -15,5 +20,9 @@ OPERATIONS: Mapping[str, Operation[Any]] = {
     "tournaments": TOURNAMENTS,
     "nash": NASH,
     "bradley-terry": BRADLEY_TERRY,
+    "targets": TARGETS,
+    "samples": SAMPLES,
+    "rewards": REWARDS,
+    "diversity": DIVERSITY,
 }
-CALLS: Mapping[str, Call[Any]] = {}
+CALLS: Mapping[str, Call[Any]] = {"payoff-checks": PAYOFF_CHECKS}

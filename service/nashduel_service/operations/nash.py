@@ -1,36 +1,74 @@
 """Each prompt's Nash policy, with its certificate."""
 
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
-from nashduel_service.operations.options import Options
+from nashduel_service.operations.options import Options, refuse
+from nashduel_service.operations.psi import Psi, for_kernels
 from nashduel_service.operations.results import Result, Schema, Summary
 
+MAX_STEPS = 100_000
+
 # Beyond this the policy is the reference, and rounding in τ·KL would spoil the certificate.
-_MAX_TAU = 1e4
+Tau = Annotated[float, Field(ge=0, le=1e4)]
+
+_DEFAULT_STEPS = 10_000
+_STEPS_IN_AN_ANALYSIS = 100
+_WORK_OF_ANY_PAYOFF = 8.0
+_NEED_NO_TAU = ("exact", "extragradient", "nash_ema")
+# Dividing an odd Ψ by a little more than its range makes it a matrix of preferences again.
+_RANGES = {"logit": 28.0, "sign": 2.0}
 
 
 class NashOptions(Options):
-    tau: float = Field(
-        0.0, ge=0, le=_MAX_TAU, description="The weight of the KL penalty towards the reference."
+    tau: Tau = Field(0.0, description="The weight of the KL penalty towards the reference.")
+    method: Literal["exact", nd.mirror.MethodName] = Field(
+        "exact", description="The exact solver, or the mirror descent that a training run follows."
     )
+    max_steps: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_STEPS,
+        description=f"The most steps that a method takes; {_DEFAULT_STEPS:,} for mirror descent.",
+    )
+    psi: Psi = "identity"
+
+    def check(self) -> None:
+        if self.tau == 0 and self.method not in _NEED_NO_TAU:
+            others = ", ".join(_NEED_NO_TAU)
+            refuse("tau", f"{self.method} needs a tau above 0; give one, or use one of {others}")
+        if self.method != "exact" and not isinstance(self.psi, str):
+            refuse("psi", "a table can make the game asymmetric; use the method exact")
+        if self.method == "exact" and self.psi != "identity":
+            self.refuse_unused(["max_steps"], "the method exact with a psi")
+
+    @property
+    def steps(self) -> int:
+        return _DEFAULT_STEPS if self.max_steps is None else self.max_steps
 
 
 class Nash(Schema):
     policy: list[float | None]
-    """The equilibrium; of several, the one nearest the reference."""
+    """The equilibrium; of several, the one nearest the reference. With `psi`, the row player's."""
     exploitability: float | None
     """How much the best reply gains against the policy. It is 0 at an equilibrium."""
     unique: bool
     converged: bool
 
 
+class IteratedNash(Nash):
+    """Where mirror descent stopped. Of several equilibria it may find any."""
+
+    steps: int
+
+
 class NashResult(Result):
-    nash: Nash
+    nash: Nash | IteratedNash
 
 
 class NashSummary(Summary):
@@ -40,23 +78,66 @@ class NashSummary(Summary):
     """The prompts with an answer that is not certified."""
 
 
+class Iterated(NamedTuple):
+    policy: Any
+    exploitability: Any
+    unique: Any
+    converged: Any
+    steps: Any
+
+
+def equilibrium(games: Games, tau: float, psi: Psi) -> Any:
+    p, reference = games.preferences.p, games.vectors["reference"]
+    if psi == "identity":
+        return nd.nash(p, reference, tau, games.mask)
+    payoff = nd.payoffs.matrix(p, for_kernels(psi), games.mask)
+    return nd.solve_game(payoff, reference, tau, games.mask)
+
+
+def work_of(psi: Psi) -> float:
+    return 1.0 if psi == "identity" else _WORK_OF_ANY_PAYOFF
+
+
 def solve(games: Games, options: NashOptions) -> Any:
-    return nd.nash(games.preferences.p, games.vectors["reference"], options.tau, games.mask)
+    if options.method != "exact":
+        return _descend(games, options, options.method)
+    if options.max_steps is None:
+        return equilibrium(games, options.tau, options.psi)
+    p, reference = games.preferences.p, games.vectors["reference"]
+    return nd.nash(p, reference, options.tau, games.mask, options.max_steps)
+
+
+def _descend(games: Games, options: NashOptions, method: nd.mirror.MethodName) -> Iterated:
+    p, reference = np.asarray(games.preferences.p), games.vectors["reference"]
+    scale = _RANGES.get(str(options.psi), 1.0)
+    if options.psi != "identity":
+        p = 0.5 + np.asarray(nd.payoffs.matrix(p, for_kernels(options.psi), games.mask)) / scale
+    tau, tolerance = options.tau / scale, 1e-9 / scale if p.dtype == np.float64 else None
+    found = nd.mirror_descent(
+        p, method, tau, reference, games.mask, max_steps=options.steps, tolerance=tolerance
+    )
+    # Descent cannot tell whether there are other equilibria. With a penalty there are none.
+    unique = np.ones(len(p), bool) if tau else nd.nash(p, reference, tau, games.mask).unique
+    gap = np.asarray(found.exploitability) * scale
+    return Iterated(found.policy, gap, unique, found.converged, found.steps)
 
 
 def describe(nash: Any, batch: Batch) -> Findings:
-    block = {
-        "policy": per_response(nash.policy, batch),
-        "exploitability": nash.exploitability,
-        "unique": nash.unique,
-        "converged": nash.converged,
-    }
+    block = nash._asdict() | {"policy": per_response(nash.policy, batch)}
     totals = {
         "not_unique": count(nash.converged & ~nash.unique),
         "unconverged": count(~nash.converged),
     }
     return Findings({"nash": block}, totals)
 
+
+def _work(options: NashOptions) -> float:
+    if options.method == "exact":
+        return work_of(options.psi)
+    return 1 + options.steps / _STEPS_IN_AN_ANALYSIS
+
+
+_CYCLE = {"id": "cycle", "probabilities": [[0.5, 0.6, 0.2], [0.4, 0.5, 0.7], [0.8, 0.3, 0.5]]}
 
 NASH = Operation(
     "Each prompt's Nash policy, with its exploitability.",
@@ -65,5 +146,11 @@ NASH = Operation(
     NashSummary,
     solve,
     describe,
-    policies=("reference",),
+    vectors=("reference",),
+    work=_work,
+    examples={
+        "exact": {"prompts": [_CYCLE]},
+        "mirror descent": {"prompts": [_CYCLE], "method": "magnetic", "tau": 0.1},
+        "another payoff": {"prompts": [_CYCLE], "psi": "logit"},
+    },
 )

@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.needs import PREFERENCES, Need, require
-from nashduel_service.data.tally import log_policy, tally
+from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, require
+from nashduel_service.data.tally import tally
 from nashduel_service.data.validate import Validated
+from nashduel_service.data.vectors import vector
 from nashduel_service.engine.compute import Chunk, compute
-from nashduel_service.operations.answer import Answer, Part
+from nashduel_service.operations.answer import Answer, Part, Tabulate
 from nashduel_service.operations.columns import Column, Columns, Lists
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import Result, Summary
+from nashduel_service.ragged import Floats
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -37,6 +40,15 @@ class Games:
             self._preferences = nd.preferences(self.wins, self.mask, self._missing)
         return self._preferences
 
+    @property
+    def policy(self) -> NDArray[np.floating]:
+        return self.shares("policy")
+
+    def shares(self, name: str) -> NDArray[np.floating]:
+        """A policy of `vectors` as probabilities. It is NaN for a prompt without it."""
+        policy = nd.targets.preference_matching(self.vectors[name], self.mask).policy
+        return np.asarray(policy)
+
 
 class Findings(NamedTuple):
     columns: Columns
@@ -55,31 +67,38 @@ class Operation(Generic[OptionsT]):
     """Calls kernels on padded games, and returns any tree of their answers."""
     describe: Callable[[Any, Batch], Findings]
     """Names those answers, which arrive unpadded, as flat NumPy arrays."""
-    policies: tuple[str, ...] = ()
-    """The prompt's policies that `solve` finds in `Games.vectors`, as log-probabilities."""
-    needs: Callable[[OptionsT], Sequence[Need]] = lambda _: [PREFERENCES]
+    vectors: tuple[str, ...] = ()
+    """What `solve` finds in `Games.vectors`. Policies are there as log-probabilities."""
+    needs: Callable[[OptionsT], Sequence[Need]] = lambda _: [PREFERENCES, distinct_names]
     """What a prompt must have."""
     work: Callable[[OptionsT], float] = lambda _: 1.0
     """The cost of a prompt, relative to `analyze`. Steps and draws raise it."""
     examples: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Request bodies for the published schema, by name. Without any, all forms of prompt serve."""
+    matrices: Callable[[Batch], Mapping[str, Floats]] = lambda _: {}
+    """Square matrices that `solve` also finds there."""
+    check_size: Callable[[Batch, OptionsT], None] = lambda *_: None
+    """Refuses a request whose answer would be too large. Files are not held to it."""
+    tabulate: Tabulate | None = None
 
-    def admit(self, prompts: Validated, options: OptionsT) -> Validated:
-        """Refuse, or report, the prompts that lack a field which these options need.
+    def admit(self, prompts: Validated, options: OptionsT, limited: bool = True) -> Validated:
+        """Refuse too large an answer, and refuse or report the prompts that lack a needed field.
 
         `run` does this itself. Call it on each request before merging it with others.
         """
+        if limited:
+            self.check_size(prompts.batch, options)
         return require(prompts, self.needs(options), options.on_error == "report")
 
-    def run(self, prompts: Validated, options: OptionsT) -> Answer:
-        prompts = self.admit(prompts, options)
+    def run(self, prompts: Validated, options: OptionsT, limited: bool = True) -> Answer:
+        prompts = self.admit(prompts, options, limited)
         parts, summaries = zip(
             *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
             strict=True,
         )
         summary = sum(summaries[1:], summaries[0])
         summary.failed = len(prompts.faults)
-        return Answer(parts, prompts.faults, summary)
+        return Answer(parts, prompts.faults, summary, self.tabulate)
 
     def run_batch(self, batch: Batch, options: OptionsT) -> tuple[Part, Summary]:
         counted = tally(batch, options.unranked)
@@ -87,7 +106,8 @@ class Operation(Generic[OptionsT]):
             lambda chunk: self.solve(Games(chunk, options), options),
             batch.responses.runs,
             counted.wins,
-            {name: log_policy(batch, name) for name in self.policies},
+            {name: vector(batch, name) for name in self.vectors},
+            matrices=self.matrices(batch),
         )
         findings = self.describe(solved, batch)
         columns = {

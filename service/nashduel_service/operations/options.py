@@ -1,7 +1,7 @@
 """The options that every operation takes, and how options are checked."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Literal, NoReturn, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,13 +14,31 @@ class Parameters(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(values)
+            parsed = cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors(include_input=False, include_url=False)[0]
-        message = first["msg"]
-        if first["type"] == "extra_forbidden":
+            raise InputError(cls._explain(error)) from None
+        parsed.check()
+        return parsed
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> Fault:
+        first = error.errors(include_input=False, include_url=False)[0]
+        place, message = first["loc"], first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden" and len(place) == 1:
             message = f"unknown option; the options are {', '.join(cls.model_fields)}"
-        raise InputError(Fault(message, shorten(".".join(map(str, first["loc"])))))
+        if first["type"] == "missing" and len(place) == 1:
+            choices = get_args(cls.model_fields[str(place[0])].annotation)
+            named = choices and all(isinstance(choice, str) for choice in choices)
+            message = f"is missing; give one of {', '.join(choices)}" if named else "is missing"
+        return Fault(message, shorten(".".join(map(str, place))))
+
+    def check(self) -> None:
+        """Refuse options that are each valid, and do not go together."""
+
+    def refuse_unused(self, names: Iterable[str], user: str, remedy: str = "remove it") -> None:
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                refuse(name, f"{user} does not use this option; {remedy}")
 
 
 class Options(Parameters):
@@ -39,3 +57,17 @@ class Options(Parameters):
         description="A bad prompt fails the whole request (`fail`), "
         "or gets an `error` in place of its result (`report`).",
     )
+
+    def check_objective(
+        self, objective: str, used: Collection[str], options: Mapping[str, Collection[str]]
+    ) -> None:
+        """Refuse the options that belong to other objectives."""
+        others = sorted({name for names in options.values() for name in names}.difference(used))
+        own = f" (it takes {', '.join(used)})" if used else ""
+        self.refuse_unused(others, objective, f"remove it{own}, or choose another objective")
+        if objective == "nash_rs" and getattr(self, "tau", None) == 0:
+            refuse("tau", "nash_rs divides by tau; give a number above 0")
+
+
+def refuse(option: str, message: str) -> NoReturn:
+    raise InputError(Fault(message, option))

@@ -1,11 +1,12 @@
 """The layouts of a table: the columns that mark each, and how its rows become preferences."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from nashduel_service.data.batch import Draft, Marks, Votes
+from nashduel_service.data.files import responses
 from nashduel_service.data.files.cells import Cells
 from nashduel_service.ragged import Floats, Ints, Texts, changes
 
@@ -20,6 +21,7 @@ ROLES: Mapping[str, tuple[str, ...]] = {
     "response": ("response", "model", "system", "item"),
     "rank": ("rank",),
     "score": ("score",),
+    **{role: (role, field) for role, field in responses.FIELDS.items()},
 }
 _TIES = ("tie", "draw", "equal", "tie (bothbad)", "both_bad")
 
@@ -30,6 +32,12 @@ class Layout:
     required: tuple[str, ...]
     optional: tuple[str, ...]
     read: Callable[[Cells], Draft]
+    any_of: tuple[str, ...] = ()
+    """Optional roles, of which it needs at least one."""
+
+    def lacking(self, roles: Collection[str]) -> list[str]:
+        short = self.any_of[:1] if set(self.any_of).isdisjoint(roles) else ()
+        return [role for role in (*self.required, *short) if role not in roles]
 
 
 def plain(name: str) -> str:
@@ -98,8 +106,16 @@ def _read_ballots(cells: Cells) -> Draft:
     return Draft(cells.ids, names, {"rankings": np.arange(len(cells.ids))}, marks=marks)
 
 
+RESPONSES = Layout(
+    "responses",
+    ("response",),
+    ("prompt", *responses.FIELDS),
+    responses.read_responses,
+    any_of=tuple(role for role in responses.FIELDS if role != "length"),
+)
 LAYOUTS = (
     Layout("votes", ("a", "b", "winner"), ("prompt", "weight"), _read_votes),
     Layout("rankings", ("labeller", "response", "rank"), ("prompt",), _read_ballots),
     Layout("ratings", ("labeller", "response", "score"), ("prompt",), _read_ballots),
+    RESPONSES,
 )

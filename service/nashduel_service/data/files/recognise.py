@@ -25,7 +25,7 @@ def recognise(headers: Sequence[str], chosen: Mapping[str, str]) -> Match | None
     candidates = _candidates(headers, chosen)
     for layout in LAYOUTS:
         roles = [role for role in (*layout.optional, *layout.required) if role in candidates]
-        if {*layout.required, *chosen} <= set(roles):
+        if chosen.keys() <= set(roles) and not layout.lacking(roles):
             return Match(layout, {role: _only(role, candidates[role], headers) for role in roles})
     return None
 
@@ -42,7 +42,7 @@ def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> In
         f"for {layout.name} add {' '.join(f'--column {role}=NAME' for role in lacking)}"
         for layout in LAYOUTS
         if chosen.keys() <= {*layout.required, *layout.optional}
-        and (lacking := [role for role in layout.required if role not in candidates])
+        and (lacking := layout.lacking(candidates))
     ]
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
     return InputError(f"no layout fits: {found}; {remedy}")

@@ -142,7 +142,7 @@ def _open_frame(frame: pl.DataFrame, chosen: Mapping[str, str]) -> Source:
 
 
 def _are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
-    has_form = not {*FORMS, "responses"}.isdisjoint(headers)
+    has_form = not {*FORMS, "responses", "rewards", "policy_logprobs", "counts"}.isdisjoint(headers)
     return has_form and not chosen and recognise(headers, chosen) is None
 
 

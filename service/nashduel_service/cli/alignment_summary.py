@@ -1,0 +1,99 @@
+"""Targets, samples and audits, for a person."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from nashduel_service.cli.layout import Paragraphs, heading, prompt_name, table
+from nashduel_service.cli.terminal import printable
+from nashduel_service.errors import shorten
+from nashduel_service.operations.answer import Answer
+from nashduel_service.operations.diversity_results import DiversitySummary, Mean
+from nashduel_service.operations.targets import TargetSummary
+
+_PROMPTS_SHOWN = 5
+_RESPONSES_SHOWN = 5
+_NAME_LENGTH = 30
+_MEASURES = {
+    "entropy": "Entropy, in nats",
+    "effective_responses": "Effective responses",
+    "top_mass": "Top mass",
+    "vendi": "Vendi score",
+    "kl": "KL divergence to the target",
+    "total_variation": "Total variation to the target",
+    "minority_retention": "Minority retention",
+    "matching_divergence": "Matching divergence",
+    "win_rate": "Win rate against the reference",
+    "exploitability": "Exploitability",
+    "excess_misfit": "The reward model's excess misfit",
+}
+
+
+def targets(answer: Answer) -> Paragraphs:
+    def weights(result: Mapping[str, Any]) -> Counter[str]:
+        pairs = zip(result["responses"], result["target"], strict=True)
+        return Counter({name: weight for name, weight in pairs if weight})
+
+    yield heading(f"Targets for {_prompts(answer.summary.prompts)}. {_sources(answer)}")
+    yield from _preview(answer, weights, "{:.1%}")
+
+
+def samples(answer: Answer) -> Paragraphs:
+    yield heading(f"Draws for {_prompts(answer.summary.prompts)}. {_sources(answer)}")
+    yield from _preview(answer, lambda result: Counter(result["samples"]), "×{:,}")
+
+
+def diversity(answer: Answer) -> Paragraphs:
+    summary = answer.summary
+    assert isinstance(summary, DiversitySummary)
+    yield heading(" ".join(_findings(summary)) or f"Audited {_prompts(summary.prompts)}.")
+    means: dict[str, Mean] = {label: getattr(summary, name) for name, label in _MEASURES.items()}
+    rows = [_row(label, mean) for label, mean in means.items() if mean.prompts or mean.infinite]
+    if rows:
+        yield table([("", "Mean", "Prompts", ""), *rows], "left", "right", "right", "left")
+
+
+def _findings(summary: DiversitySummary) -> Iterable[str]:
+    if summary.collapse_rate is not None:
+        yield (
+            f"The policy collapsed on {summary.collapsed_pairs:,} of {summary.pairs:,} compared "
+            f"pairs ({summary.collapse_rate:.1%}); {summary.contested_pairs:,} were contested."
+        )
+    if summary.agreement is not None:
+        yield f"The rewards agree with {summary.agreement:.1%} of {summary.majorities:,} majorities."
+
+
+def _row(label: str, mean: Mean) -> tuple[str, ...]:
+    value = "" if mean.mean is None else f"{mean.mean:.4g}"
+    infinite = f"and infinite in {mean.infinite:,}" if mean.infinite else ""
+    return label, value, f"{mean.prompts:,}", infinite
+
+
+def _prompts(count: int) -> str:
+    return f"{count:,} prompt{'s' * (count != 1)}"
+
+
+def _sources(answer: Answer) -> str:
+    summary = answer.summary
+    assert isinstance(summary, TargetSummary)
+    from_preferences = summary.prompts - summary.from_rewards
+    return f"From preferences: {from_preferences:,}. From rewards: {summary.from_rewards:,}."
+
+
+def _preview(
+    answer: Answer, amounts: Callable[[Mapping[str, Any]], Counter[str]], form: str
+) -> Paragraphs:
+    rows = []
+    for index, result in enumerate(answer.results.head(_PROMPTS_SHOWN).iter_rows(named=True)):
+        if result["responses"]:
+            found = amounts(result)
+            shown = [
+                f"{printable(shorten(name, _NAME_LENGTH))} {form.format(amount)}"
+                for name, amount in found.most_common(_RESPONSES_SHOWN)
+            ]
+            more = ["…"] * (len(found) > _RESPONSES_SHOWN)
+            rows.append((prompt_name(index, result["id"]), ", ".join(shown + more)))
+    if len(answer.results) > _PROMPTS_SHOWN:
+        rows.append(("…", "-o FILE or --json gives them all"))
+    if rows:
+        yield table(rows, "left", "left")

@@ -1,0 +1,40 @@
+"""An analysis, for a person."""
+
+from collections.abc import Iterable
+
+from rich.console import Group
+
+from nashduel_service.cli.layout import Paragraphs, heading, prompt_name, table
+from nashduel_service.operations.analyze import AnalyzeSummary
+from nashduel_service.operations.answer import Answer
+
+
+def analysis(answer: Answer) -> Paragraphs:
+    summary = answer.summary
+    assert isinstance(summary, AnalyzeSummary)
+    yield heading(summary.finding)
+    if summary.prompts:
+        yield table(_counts(summary), "left", "right", "right")
+    if summary.worst:
+        worst = ((prompt_name(m.prompt, m.id), f"{m.misspecification:.4f}") for m in summary.worst)
+        yield Group(heading("Worst fitted, by misspecification"), table(worst, "left", "right"))
+
+
+def _counts(summary: AnalyzeSummary) -> Iterable[tuple[str, ...]]:
+    yield "Prompts", f"{summary.prompts:,}", ""
+    counts = {
+        "Could show a cycle": summary.could_show_cycle,
+        "Could show a disagreement": summary.could_disagree,
+        "With a cycle": summary.with_cycle,
+        "With a winner": summary.with_winner,
+        "  that is not the Bradley–Terry favourite": summary.favourite_differs,
+        "Without a winner": summary.prompts - summary.with_winner,
+        "  because of a cycle at the top": summary.no_winner_cycle,
+        "  because of a tie": summary.no_winner_tie,
+        "  because of pairs never compared": summary.no_winner_gap,
+        "With a Bradley–Terry estimate": summary.identified,
+    }
+    for label, count in counts.items():
+        yield label, f"{count:,}", f"{count / summary.prompts:.1%}"
+    if summary.could_disagree:
+        yield "Mean misspecification, in nats", f"{summary.mean_misspecification:.4f}", ""

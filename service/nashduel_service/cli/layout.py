@@ -1,0 +1,29 @@
+"""The pieces that summaries for a person are made of."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import JustifyMethod, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from nashduel_service.cli.terminal import printable
+from nashduel_service.errors import shorten
+
+Paragraphs = Iterator[RenderableType]
+
+
+def heading(text: str) -> Text:
+    return Text(text, style="bold")
+
+
+def prompt_name(index: int, prompt_id: str | None) -> str:
+    return f"prompts[{index}]" if prompt_id is None else printable(shorten(prompt_id))
+
+
+def table(rows: Iterable[tuple[str, ...]], *sides: JustifyMethod) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for side in sides:
+        grid.add_column(justify=side)
+    for row in rows:
+        grid.add_row(*row)
+    return grid

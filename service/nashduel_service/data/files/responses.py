@@ -1,0 +1,46 @@
+"""A table with one row a response, and its reward, probabilities or length."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nashduel_service.data import fields
+from nashduel_service.data.batch import Draft, Lines
+from nashduel_service.data.files.cells import Cells
+from nashduel_service.data.numbering import repeats
+from nashduel_service.ragged import Floats, Ragged, Runs
+
+# The field of a prompt that each role fills.
+FIELDS: Mapping[str, str] = {
+    "reward": "rewards",
+    "policy_logprob": "policy_logprobs",
+    "reference_logprob": "reference_logprobs",
+    "policy": "policy",
+    "reference": "reference",
+    "count": "counts",
+    "length": "lengths",
+}
+
+
+def read_responses(cells: Cells) -> Draft:
+    names, (response,) = cells.names("response")
+    cells.flag(
+        repeats(cells.prompt * len(names) + response),
+        lambda i: f"{cells.holds('response', i)} again; give each response of a prompt one row",
+    )
+    order = cells.prompt.argsort(kind="stable")
+    prompts = np.arange(len(cells.ids))
+    sizes = Runs(np.bincount(cells.prompt, minlength=len(prompts)))
+    lines = {
+        field: Lines(prompts, Runs(np.ones_like(prompts)), sizes, _values(cells, role)[order])
+        for role, field in FIELDS.items()
+        if cells.has(role)
+    }
+    given = dict.fromkeys(("responses", *lines), prompts)
+    return Draft(cells.ids, names, given, Ragged(response[order], sizes), lines=lines)
+
+
+def _values(cells: Cells, role: str) -> Floats:
+    rule, values = fields.VECTORS[FIELDS[role]], cells.numbers(role)
+    cells.flag(rule.excludes(values), lambda i: f"{cells.holds(role, i)}; write {rule.allowed}")
+    return values

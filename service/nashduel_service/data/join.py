@@ -1,0 +1,97 @@
+"""Gives prompts the vectors of a second table, which has one row a response."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data import fields
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.faults import Faults
+from nashduel_service.data.needs import require
+from nashduel_service.data.validate import Validated
+from nashduel_service.errors import InputError, quote
+from nashduel_service.ragged import Ints, Ragged, Runs, Texts
+
+_TABLE = "the table of responses"
+
+_log = logging.getLogger(__name__)
+
+
+def join_responses(prompts: Validated, table: Validated, report: bool) -> Validated:
+    """Match rows by prompt and name. A table without prompts speaks for every prompt."""
+    batch, rows = prompts.batch, table.batch
+    ids = [*rows.ids, *(fault.id for fault in table.faults)]
+    by_prompt = ids != [None]
+    if by_prompt and None in batch.ids:
+        raise InputError(
+            f"{_TABLE} names prompts, and this does not; add --column prompt=NAME, "
+            "or remove that table's prompt column"
+        )
+    row = _match(batch, rows, by_prompt)
+    numbers = dict(batch.numbers)
+    for name, values in rows.numbers.items():
+        for rival in next((s for s in fields.POLICIES.values() if name in s), ()):
+            numbers.pop(rival, None)
+        # A response without a row gets the NaN at the end, and then fails its prompt.
+        numbers[name] = Ragged(np.append(values.values, np.nan)[row], batch.responses.runs)
+    joined = prompts._replace(batch=replace(batch, numbers=numbers))
+
+    def matched(_: Validated, faults: Faults) -> None:
+        _check_complete(batch, table, row, faults)
+        if by_prompt:
+            _check_all_used(batch, rows, row, faults)
+
+    return require(joined, [matched], report)
+
+
+def _match(batch: Batch, rows: Batch, by_prompt: bool) -> Ints:
+    """Each response's row, or −1."""
+
+    def keys(of: Batch) -> list[Texts]:
+        return [of.responses.values, of.ids.repeat(of.sizes)][: 1 + by_prompt]
+
+    return _look_up(keys(batch), keys(rows))
+
+
+def _look_up(wanted: list[Texts], known: list[Texts]) -> Ints:
+    def frame(columns: list[Texts]) -> pl.DataFrame:
+        texts = (pl.Series(str(i), column.tolist(), pl.String) for i, column in enumerate(columns))
+        return pl.DataFrame([text.str.normalize("NFC") for text in texts])
+
+    left = frame(wanted)
+    right = frame(known).with_row_index().unique(left.columns, keep="first")
+    found = left.join(right, left.columns, "left", maintain_order="left")["index"]
+    return found.cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _check_complete(batch: Batch, table: Validated, row: Ints, faults: Faults) -> None:
+    responses = batch.responses.runs
+    bad_rows = {fault.id: fault for fault in table.faults}
+
+    def describe(i: int) -> str:
+        if fault := bad_rows.get(batch.ids[responses.owner[i]]) or bad_rows.get(None):
+            return f"in {_TABLE}, {replace(fault, id=None, prompt=None)}"
+        name = quote(batch.responses.values[i])
+        return f"{_TABLE} has no row for {name}; add one, or correct the name of it or its prompt"
+
+    faults.flag(row < 0, describe, None, batch.index[responses.owner])
+
+
+def _check_all_used(batch: Batch, rows: Batch, row: Ints, faults: Faults) -> None:
+    """Dropping a response would move the others' probabilities. Dropping a prompt would not."""
+    prompt = _look_up([rows.ids], [batch.ids])
+    known = prompt >= 0
+    owner = Runs(rows.sizes).owner
+    unused = known[owner]
+    unused[row[row >= 0]] = False
+
+    def describe(i: int) -> str:
+        name = quote(rows.responses.values[i])
+        return f"{name} is in {_TABLE} and has no votes; correct its name or remove its row"
+
+    faults.flag(unused, describe, None, np.append(batch.index, -1)[prompt[owner]])
+    if not known.all():
+        first = quote(rows.ids[known.argmin()])
+        _log.warning("Prompts of %s left unused: %d, such as %s", _TABLE, (~known).sum(), first)

@@ -1,0 +1,84 @@
+"""A batch's optional fields as flat arrays, with a value for every response."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nashduel_service.data import fields
+from nashduel_service.data.batch import Batch
+from nashduel_service.ragged import Floats, Ints, Runs, Texts, spans
+
+
+def vector(batch: Batch, name: str) -> NDArray[Any]:
+    return _VECTORS[name](batch)
+
+
+def cosine_factors(batch: Batch) -> Floats:
+    """Square matrices end to end, whose rows have the angles of each prompt's embeddings.
+
+    Kernels then need no shape for each length of embedding. Without embeddings, they are NaN.
+    """
+    cells = Runs(batch.sizes**2)
+    factors = np.full(cells.lengths.sum(), np.nan)
+    embeddings = batch.numbers["embeddings"]
+    shapes = np.array([batch.sizes, embeddings.runs.lengths // batch.sizes]).T
+    for n, length in np.unique(shapes[batch.has("embeddings")], axis=0):
+        prompts = (shapes == (n, length)).all(axis=1).nonzero()[0]
+        rows = embeddings.select(prompts).values.reshape(-1, n, length)
+        # Scaled, so that squaring a tiny row does not make it zero.
+        rows = rows / np.abs(rows).max(axis=2, keepdims=True)
+        factor = np.zeros((len(prompts), n, n))
+        factor[:, :, :length] = np.swapaxes(np.linalg.qr(rows.swapaxes(1, 2), "r"), 1, 2)
+        factors[cells.elements(prompts)] = factor.ravel()
+    return factors
+
+
+def _fill(values: Floats, batch: Batch, name: str) -> Floats:
+    if given := batch.numbers.get(name):
+        values[spans(batch.responses.runs.starts, given.runs.lengths)] = given.values
+    return values
+
+
+def _plain(name: str, absent: float, batch: Batch) -> Floats:
+    return _fill(np.full(len(batch.responses.values), absent), batch, name)
+
+
+def _logarithms(name: str, absent: float, batch: Batch) -> Floats:
+    """A policy's log-probabilities, in whichever field it came. They are not normalised."""
+    weights = np.full(len(batch.responses.values), np.exp(absent))
+    for spelling in set(fields.POLICIES[name]).intersection(fields.WEIGHTINGS):
+        _fill(weights, batch, spelling)
+    with np.errstate(divide="ignore"):
+        return _fill(np.log(weights), batch, f"{name}_logprobs")
+
+
+def _originals(batch: Batch) -> Ints:
+    return _fill(batch.responses.runs.place.astype(float), batch, fields.ORIGINALS).astype(int)
+
+
+def _checksums(texts: Texts) -> Ints:
+    return np.fromiter(map(crc32, map(str.encode, texts)), np.int64, len(texts))
+
+
+def _id_checksums(batch: Batch) -> Ints:
+    checksums = np.full(len(batch), -1)
+    named = batch.ids != np.array(None)
+    checksums[named] = _checksums(batch.ids[named])
+    return checksums.repeat(batch.sizes)
+
+
+_VECTORS: Mapping[str, Callable[[Batch], NDArray[Any]]] = {
+    "reference": partial(_logarithms, "reference", 0.0),
+    "policy": partial(_logarithms, "policy", np.nan),
+    "rewards": partial(_plain, "rewards", np.nan),
+    "lengths": partial(_plain, "lengths", 0.0),
+    "opponents": lambda batch: _plain("opponents", 0.0, batch) > 0,
+    "original": _originals,
+    "sequence_policy": lambda batch: batch.has("policy_logprobs").repeat(batch.sizes),
+    "name_checksum": lambda batch: _checksums(batch.responses.values),
+    "id_checksum": _id_checksums,
+}

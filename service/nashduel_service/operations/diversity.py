@@ -1,0 +1,145 @@
+"""An audit of models: is the policy faithful to a target, and the rewards to the votes?"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+import nashduel as nd
+from nashduel_service.data import fields, needs
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.vectors import cosine_factors
+from nashduel_service.operations import nash, objectives, targets
+from nashduel_service.operations.diversity_results import (
+    DiversityResult,
+    DiversitySummary,
+    Mean,
+    PolicyDiversity,
+    RewardModel,
+)
+from nashduel_service.operations.objectives import Aim
+from nashduel_service.operations.operation import Findings, Games, Operation
+from nashduel_service.ragged import Floats
+
+_SOMETHING_TO_AUDIT = needs.Rule(
+    lambda prompts: ~prompts.batch.has(*fields.POLICIES["policy"], "rewards"),
+    "is missing; give policy, policy_logprobs or counts, or rewards to audit a reward model "
+    "alone (for a file, --responses)",
+    "policy",
+)
+_COUNTS = ("pairs", "contested_pairs", "collapsed_pairs", "majorities")
+_MEANS = [name for name, field in DiversitySummary.model_fields.items() if field.annotation is Mean]
+
+
+class DiversityOptions(targets.TargetOptions):
+    tau: nash.Tau | None = Field(
+        None,
+        description="The KL penalty of the game in which exploitability is measured, 0 by default. "
+        "It is also that of the objectives `nash` and `psi_po`.",
+    )
+
+    def used(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*super().used(), "tau")))
+
+
+class Audited(NamedTuple):
+    aim: Aim
+    diversity: Mapping[str, Any]
+    reward_model: Mapping[str, Any]
+
+
+def solve(games: Games, options: DiversityOptions) -> Audited:
+    judged = games.wins.any(axis=(1, 2))
+    aim = objectives.aim(games, options)
+    # With neither votes nor rewards to aim by, the target would be made up.
+    founded = judged | aim.from_rewards | (games.mask.sum(axis=1) == 1)
+    aim = aim._replace(
+        policy=np.where(founded[:, None], aim.policy, np.nan),
+        log_policy=np.where(founded[:, None], aim.log_policy, np.nan),
+        conventional=founded & aim.conventional,
+    )
+    policy, log_policy, mask = games.policy, games.vectors["policy"], games.mask
+    diversity = {
+        **nd.diversity.spread(policy, mask)._asdict(),
+        # Counted from the logarithms, since mass that underflows is still mass.
+        "support_size": (mask & (log_policy > -np.inf)).sum(axis=1),
+        **nd.diversity.distance(log_policy, aim.log_policy, mask)._asdict(),
+        **_against_preferences(games, aim, options.tau or 0.0, judged),
+        "vendi": np.full(len(mask), np.nan),
+    }
+    if "embeddings" in games.vectors:
+        diversity["vendi"] = nd.diversity.vendi(games.vectors["embeddings"], policy, mask)
+    return Audited(aim, diversity, _reward_model(games, judged))
+
+
+def _against_preferences(games: Games, aim: Aim, tau: float, judged: Any) -> dict[str, Any]:
+    (p, observed), policy, mask = games.preferences, games.policy, games.mask
+    matching = nd.diversity.matching(p, games.vectors["policy"], observed, mask)._asdict()
+    in_the_game = {
+        "win_rate": nd.diversity.win_rate(p, policy, games.shares("reference"), mask),
+        "win_rate_against_target": nd.diversity.win_rate(p, policy, aim.policy, mask),
+        "exploitability": nd.exploitability(p, policy, games.vectors["reference"], tau, mask),
+    }
+    with np.errstate(invalid="ignore"):
+        rate = np.asarray(matching["collapsed_pairs"]) / np.asarray(matching["pairs"])
+    return {
+        "matching_divergence": matching.pop("divergence"),
+        **matching,
+        "collapse_rate": rate,
+        **{name: np.where(judged, values, np.nan) for name, values in in_the_game.items()},
+    }
+
+
+def _reward_model(games: Games, judged: Any) -> dict[str, Any]:
+    rewards = games.vectors["rewards"]
+    audited = judged & ~np.isnan(rewards[:, 0])
+    nothing = np.full(len(audited), np.nan)
+    absent = nd.diversity.Audit(nothing, np.zeros(len(audited), int), nothing, nothing)  # type: ignore[arg-type]
+    audit = nd.diversity.audit(games.wins, rewards, games.mask) if audited.any() else absent
+    values = (np.where(audited, *choice) for choice in zip(audit, absent, strict=True))
+    return dict(zip(audit._fields, values, strict=True))
+
+
+def describe(audited: Audited, batch: Batch) -> Findings:
+    findings = targets.describe(audited.aim, batch)
+    measures = {**audited.diversity, **audited.reward_model}
+    blocks = {
+        block: {name: measures[name] for name in schema.model_fields}
+        for block, schema in (("diversity", PolicyDiversity), ("reward_model", RewardModel))
+    }
+    measures["support_size"] = np.where(measures["support_size"], measures["support_size"], np.nan)
+    totals = {
+        **findings.totals,
+        **{name: int(measures[name].sum()) for name in _COUNTS},
+        "agreed_halves": round(2 * np.nansum(measures["agreement"] * measures["majorities"])),
+        **{name: Mean.of(measures[name]) for name in _MEANS},
+    }
+    return Findings({**findings.columns, **blocks}, totals)
+
+
+def _embeddings(batch: Batch) -> dict[str, Floats]:
+    return {"embeddings": cosine_factors(batch)} if batch.has("embeddings").any() else {}
+
+
+DIVERSITY = Operation(
+    "How varied each prompt's policy is, and how faithful it and the rewards are to the votes.",
+    DiversityOptions,
+    DiversityResult,
+    DiversitySummary,
+    solve,
+    describe,
+    vectors=(*objectives.VECTORS, "policy"),
+    matrices=_embeddings,
+    needs=lambda options: [_SOMETHING_TO_AUDIT, *options.needs()],
+    work=objectives.work,
+    examples={
+        "a collapsed policy": {"prompts": [targets.SPLIT | {"counts": [999, 1]}]},
+        "with a reward model": {
+            "prompts": [targets.SPLIT | {"rewards": [0.9, 0.1], "policy_logprobs": [-38, -41]}]
+        },
+        "with embeddings": {
+            "prompts": [{"counts": [1, 1, 1], "embeddings": [[1, 0], [1, 0], [0, 1]]}]
+        },
+    },
+)

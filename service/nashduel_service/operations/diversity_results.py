@@ -1,0 +1,112 @@
+"""What an audit of a policy and a reward model reports. A null is infinite, or has no input."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import computed_field
+
+from nashduel_service.operations.analyze import Spread
+from nashduel_service.operations.results import Schema
+from nashduel_service.operations.targets import TargetResult, TargetSummary
+from nashduel_service.ragged import Floats
+
+
+class PolicyDiversity(Spread):
+    kl: float | None
+    """KL(policy ‖ target)."""
+    jensen_shannon: float | None
+    total_variation: float | None
+    minority_retention: float | None
+    """The policy's mass outside the target's best responses, over the target's. 0 is collapse."""
+    matching_divergence: float | None
+    """The mean over compared pairs of the KL divergence from the preference to the policy's."""
+    pairs: int
+    """The compared pairs."""
+    contested_pairs: int
+    """Those with a preference from 0.25 to 0.75."""
+    collapsed_pairs: int
+    """The contested pairs in which the policy gives one side more than 0.99."""
+    collapse_rate: float | None
+    """The collapsed pairs over the compared pairs."""
+    win_rate: float | None
+    """The chance of beating a draw from the reference."""
+    win_rate_against_target: float | None
+    exploitability: float | None
+    """How much the best reply gains against the policy, in the game with `tau`."""
+    vendi: float | None
+    """The effective number of dissimilar responses, from `embeddings`."""
+
+
+class RewardModel(Schema):
+    """The prompt's `rewards`, against its preferences."""
+
+    agreement: float | None
+    """The share of the majorities that the rewards order rightly. Equal rewards count half."""
+    majorities: int
+    misfit: float | None
+    """The KL divergence from the preferences to the rewards' predictions, summed over pairs."""
+    excess_misfit: float | None
+    """The part of the misfit that better rewards could remove."""
+
+
+class DiversityResult(TargetResult):
+    diversity: PolicyDiversity
+    reward_model: RewardModel
+
+
+class Mean(Schema):
+    """A mean over the prompts where a measure is finite."""
+
+    mean: float | None
+    prompts: int
+    infinite: int
+    """The prompts that it leaves out because the measure is infinite there."""
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        finite = values[np.isfinite(values)]
+        mean = float((finite / len(finite)).sum()) if len(finite) else None
+        return cls(mean=mean, prompts=len(finite), infinite=int(np.isinf(values).sum()))
+
+    def __add__(self, other: Self) -> Self:
+        prompts = self.prompts + other.prompts
+        parts = [m.mean * (m.prompts / prompts) for m in (self, other) if m.mean is not None]
+        mean = sum(parts) if parts else None
+        return type(self)(mean=mean, prompts=prompts, infinite=self.infinite + other.infinite)
+
+
+class DiversitySummary(TargetSummary):
+    pairs: int
+    contested_pairs: int
+    collapsed_pairs: int
+    majorities: int
+    agreed_halves: int
+    """Two for each majority that the rewards order rightly, and one for each that they tie."""
+    entropy: Mean
+    effective_responses: Mean
+    top_mass: Mean
+    support_size: Mean
+    gini_simpson: Mean
+    kl: Mean
+    jensen_shannon: Mean
+    total_variation: Mean
+    minority_retention: Mean
+    matching_divergence: Mean
+    win_rate: Mean
+    win_rate_against_target: Mean
+    exploitability: Mean
+    vendi: Mean
+    misfit: Mean
+    excess_misfit: Mean
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def collapse_rate(self) -> float | None:
+        """The collapsed pairs over the compared pairs, in all prompts."""
+        return self.collapsed_pairs / self.pairs if self.pairs else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def agreement(self) -> float | None:
+        """The share of all prompts' majorities that the rewards order rightly."""
+        return self.agreed_halves / 2 / self.majorities if self.majorities else None

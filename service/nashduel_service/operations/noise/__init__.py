@@ -1,0 +1,1 @@
+"""What noise alone would do to data of the same design: the parts of the misfit test."""

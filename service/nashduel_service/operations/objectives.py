@@ -1,0 +1,175 @@
+"""The alignment objectives: their options, and the policy that each ends at."""
+
+from collections.abc import Mapping
+from math import inf, log
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+import nashduel as nd
+from nashduel_service.data import needs
+from nashduel_service.limits import MAX_WEIGHT
+from nashduel_service.operations import bradley_terry, nash
+from nashduel_service.operations.operation import Games
+from nashduel_service.operations.options import refuse
+from nashduel_service.operations.psi import Psi, for_kernels
+
+Objective = Literal["preference_matching", "conditional", "pmo", "rlhf", "psi_po", "nash"]
+
+VECTORS = ("reference", "rewards")
+NASH_RS_TAU = 0.1
+
+_OPTIONS: Mapping[str, tuple[str, ...]] = {
+    "preference_matching": ("prior",),
+    "conditional": ("alpha", "log_alpha", "prior"),
+    "pmo": ("alpha", "beta", "prior"),
+    "rlhf": ("beta", "prior"),
+    "psi_po": ("tau", "psi"),
+    "nash": ("tau", "psi"),
+    "nash_rs": ("tau",),
+}
+_NEEDS_REFERENCE = needs.vector("reference", "alpha is a threshold on it")
+
+
+class ThresholdOptions(bradley_terry.BradleyTerryOptions):
+    """What the conditional form of preference matching takes."""
+
+    alpha: float | None = Field(
+        None,
+        ge=0,
+        le=MAX_WEIGHT,
+        description="For conditional matching, the least raw probability under the reference of a "
+        "natural response. For `pmo`, the weight of entropy; 1 by default.",
+    )
+    log_alpha: float | None = Field(
+        None, ge=-MAX_WEIGHT, le=0, description="That threshold as a logarithm, for long sequences."
+    )
+
+    @property
+    def log_threshold(self) -> float:
+        if self.log_alpha is not None:
+            return self.log_alpha
+        return log(self.alpha) if self.alpha else -inf
+
+    def check_threshold(self) -> None:
+        if self.alpha is not None and self.log_alpha is not None:
+            refuse("log_alpha", "give alpha or log_alpha, not both")
+        if self.log_threshold > 0:
+            refuse("alpha", "is a probability here; give a number from 0 to 1")
+
+    def threshold_needs(self) -> list[needs.Need]:
+        return [_NEEDS_REFERENCE] if self.log_threshold > -inf else []
+
+
+class ObjectiveOptions(ThresholdOptions):
+    objective: str
+    beta: float | None = Field(
+        None,
+        ge=0,
+        le=MAX_WEIGHT,
+        description="For `rlhf` and `pmo`, the weight of the KL penalty; 1 by default.",
+    )
+    tau: nash.Tau | None = Field(
+        None,
+        description="The weight of the KL penalty: by default 0 for `nash`, 1 for `psi_po`, "
+        f"and {NASH_RS_TAU} for `nash_rs`.",
+    )
+    psi: Psi = "identity"
+
+    def used(self) -> tuple[str, ...]:
+        return _OPTIONS[self.objective]
+
+    def check(self) -> None:
+        self.check_objective(self.objective, self.used(), _OPTIONS)
+        if self.objective == "conditional":
+            if self.alpha is None and self.log_alpha is None:
+                refuse("alpha", "conditional needs a threshold; give alpha or log_alpha")
+            self.check_threshold()
+
+    def needs(self) -> list[needs.Need]:
+        """What the objective needs beside preferences or rewards."""
+        threshold = self.threshold_needs() if self.objective == "conditional" else []
+        return [needs.distinct_names, *threshold]
+
+    @property
+    def uses_rewards(self) -> bool:
+        return "prior" in _OPTIONS[self.objective]
+
+
+class Scores(NamedTuple):
+    rewards: NDArray[Any]
+    given: NDArray[np.bool_]
+    """Whether they are the prompt's own, and not a fit to its preferences."""
+    beaten: NDArray[np.bool_]
+    """The responses that the fit would put infinitely far behind."""
+    identified: NDArray[np.bool_]
+    converged: NDArray[np.bool_]
+
+
+class Aim(NamedTuple):
+    policy: Any
+    log_policy: Any
+    from_rewards: Any
+    conventional: Any
+    """It rests on gaps between rewards that the votes leave open."""
+    converged: Any
+
+
+def scores(games: Games, options: bradley_terry.BradleyTerryOptions) -> Scores:
+    """Each prompt's own rewards or, without them, a Bradley–Terry fit to its preferences."""
+    own = games.vectors["rewards"]
+    given = ~np.isnan(own[:, 0])
+    if given.all():
+        return Scores(own, given, np.zeros(own.shape, bool), given, given)
+    fit = bradley_terry.solve(games, options)
+    return Scores(
+        np.where(given[:, None], own, fit.rewards),
+        given,
+        ~given[:, None] & (np.asarray(fit.target) == 0),
+        given | np.asarray(fit.identified),
+        given | np.asarray(fit.converged),
+    )
+
+
+def aim(games: Games, options: ObjectiveOptions) -> Aim:
+    if options.uses_rewards:
+        return _from_rewards(games, options)
+    never = np.zeros(len(games.mask), bool)
+    if options.objective == "nash":
+        found = nash.equilibrium(games, options.tau or 0.0, options.psi)
+        with np.errstate(divide="ignore"):
+            return Aim(found.policy, np.log(found.policy), never, never, found.converged)
+    p, reference, psi = games.preferences.p, games.vectors["reference"], for_kernels(options.psi)
+    target = nd.targets.psi_po(p, reference, _or_one(options.tau), psi, games.mask)
+    return Aim(target.policy, target.log_policy, never, never, is_policy(target.policy))
+
+
+def is_policy(policy: Any) -> NDArray[np.bool_]:
+    return np.asarray(~np.isnan(np.asarray(policy).sum(axis=1)))
+
+
+def work(options: ObjectiveOptions) -> float:
+    return nash.work_of(options.psi)
+
+
+def _from_rewards(games: Games, options: ObjectiveOptions) -> Aim:
+    scored = scores(games, options)
+    rewards, reference, mask = scored.rewards, games.vectors["reference"], games.mask
+    conventional = ~scored.identified
+    if options.objective == "preference_matching":
+        # Its limit is known without the convention: 5 votes to 0 give exactly (1, 0).
+        target = nd.targets.preference_matching(np.where(scored.beaten, -inf, rewards), mask)
+        conventional = np.zeros_like(conventional)
+    elif options.objective == "conditional":
+        target = nd.targets.conditional(rewards, reference, options.log_threshold, mask)
+    else:
+        alpha = _or_one(options.alpha) if options.objective == "pmo" else 0.0
+        target = nd.targets.pmo(rewards, reference, alpha, _or_one(options.beta), mask)
+    converged = scored.converged & is_policy(target.policy)
+    return Aim(target.policy, target.log_policy, scored.given, conventional, converged)
+
+
+def _or_one(weight: float | None) -> float:
+    return 1.0 if weight is None else weight

@@ -1,0 +1,131 @@
+"""Rewards for training on a group of responses, as GRPO and RLOO do."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+import nashduel as nd
+from nashduel_service.data.batch import Batch
+from nashduel_service.operations import groups, objectives, targets
+from nashduel_service.operations.groups import Group
+from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.results import Result, Summary
+from nashduel_service.operations.reward_options import RewardOptions, required
+
+Estimator = Literal["exact", "group", "opponents"]
+
+# `groups` counts the verdicts, since it knows which responses are copies.
+_NO_MINIMUM = 0
+
+
+class RewardResult(Result):
+    rewards: list[float | None]
+    """All null for a group with too few verdicts, and null for an opponent. Rewards that are
+    equal up to rounding are exactly equal."""
+    estimator: Estimator | None
+    """For `nash_rs`, how the best reply to the policy was found."""
+    effective_sample_size: float | None
+    """For `nash_rs`, how many opponents that reply amounts to. Near 1, one decides the rewards."""
+
+
+class RewardSummary(Summary):
+    unrewarded: int
+    """The groups with null rewards."""
+    flat: int
+    """The groups whose rewards are all equal, and so teach nothing."""
+
+
+class Rewarded(NamedTuple):
+    rewards: Any
+    estimator: Any
+    """An index into `Estimator`, or −1."""
+    effective_sample_size: Any
+
+
+def solve(games: Games, options: RewardOptions) -> Rewarded:
+    group = groups.group_of(games, options, options.min_verdicts)
+    valid = group.judged
+    estimator, effective = np.full(len(valid), -1), np.full(len(valid), np.nan)
+    if options.objective == "nash_rs":
+        rewards, estimator, effective = _nash_rs(group, options)
+    elif options.objective == "win_rate":
+        rewards = nd.rewards.win_rate(*group.games.preferences, games.mask, _NO_MINIMUM)
+    else:
+        scored = objectives.scores(group.games, options)
+        rewards = _matching(games, scored.rewards, options)
+        valid = (valid | scored.given) & scored.converged
+    rewards = np.where(valid[:, None] & group.members, rewards, np.nan)
+    return Rewarded(rewards, estimator, np.where(valid, effective, np.nan))
+
+
+def _matching(games: Games, rewards: Any, options: RewardOptions) -> Any:
+    policy, reference, lengths = (games.vectors[v] for v in ("policy", "reference", "lengths"))
+    threshold, penalty = options.log_threshold, options.length_penalty
+    return nd.rewards.preference_matching(
+        rewards, policy, reference, threshold, lengths, penalty, mask=games.mask
+    )
+
+
+def _nash_rs(group: Group, options: RewardOptions) -> Rewarded:
+    games, tau = group.games, options.tau or objectives.NASH_RS_TAU
+    (p, observed), mask, vectors = games.preferences, games.mask, games.vectors
+    reference, opponents = vectors["reference"], vectors["opponents"]
+    kernels = (
+        lambda: nd.rewards.nash_rs(p, games.policy, reference, tau, mask),
+        lambda: nd.rewards.nash_rs_group(
+            p, vectors["policy"], reference, tau, observed, mask, _NO_MINIMUM
+        ),
+        lambda: nd.rewards.nash_rs_opponents(
+            p, tau, observed, group.members, opponents, _NO_MINIMUM
+        ),
+    )
+    drawn = options.drawn_from_policy(vectors["sequence_policy"][:, 0])
+    estimator = np.where(opponents.any(axis=1), 2, drawn)
+    rewards, effective = np.full(mask.shape, np.nan), np.full(len(mask), np.nan)
+    for index in np.unique(estimator[mask[:, 0]]):
+        found, chosen = kernels[index](), estimator == index
+        rewards = np.where(chosen[:, None], found.rewards, rewards)
+        effective = np.where(chosen, found.effective_sample_size, effective)
+    return Rewarded(rewards, estimator, effective)
+
+
+def describe(rewarded: Rewarded, batch: Batch) -> Findings:
+    starts = batch.responses.runs.starts
+    highest, lowest = (pick.reduceat(rewarded.rewards, starts) for pick in (np.fmax, np.fmin))
+    columns = {
+        "rewards": per_response(rewarded.rewards, batch),
+        "estimator": np.array([*get_args(Estimator), None])[rewarded.estimator],
+        "effective_sample_size": rewarded.effective_sample_size,
+    }
+    return Findings(
+        columns, {"unrewarded": count(np.isnan(highest)), "flat": count(highest == lowest)}
+    )
+
+
+REWARDS = Operation(
+    "Rewards for training on each prompt's group of responses. A name may repeat in `responses`.",
+    RewardOptions,
+    RewardResult,
+    RewardSummary,
+    solve,
+    describe,
+    vectors=(*objectives.VECTORS, *groups.VECTORS, "policy", "sequence_policy", "lengths"),
+    needs=required,
+    examples={
+        "self-play": {
+            "prompts": [{"responses": ["yes", "yes", "no"], "rankings": [["yes", "no"]]}],
+            "objective": "win_rate",
+        },
+        "Nash-RS": {
+            "prompts": [
+                targets.SPLIT | {"policy_logprobs": [-41, -38], "reference_logprobs": [-42, -38]}
+            ],
+            "objective": "nash_rs",
+            "tau": 0.1,
+        },
+        "preference matching": {
+            "prompts": [{"rewards": [1.2, 0.3], "policy_logprobs": [-41, -38]}],
+            "objective": "preference_matching",
+        },
+    },
+)
