@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints requirements-dev.txt
+# With the outside programs at hand, in a network that has nothing but loopback.
+ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
-.PHONY: serve test lint bench sweep openapi pin
+.PHONY: serve test lint bench sweep check-chart check-replicas openapi pin
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -23,8 +25,16 @@ bench: $(VENV)/.installed-dev
 sweep: $(VENV)/.installed-dev
 	$(BIN)/python tests/sweep.py
 
-openapi: $(VENV)/.installed
+check-chart: $(VENV)/.installed-dev $(VENV)/tools
+	PYTHONPATH=tests $(BIN)/python -m slow.deployment.image $(VENV)/image
+	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_chart.py tests/slow/deployment/check_pod.py
+
+check-replicas: $(VENV)/.installed-dev $(VENV)/tools
+	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_replicas.py
+
+openapi: $(VENV)/.installed-dev
 	$(BIN)/nashduel openapi > openapi.json
+	$(BIN)/python scripts/generate_client.py
 
 pin: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -33,6 +43,10 @@ pin: $(BIN)/uv
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/tools:
+	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) bubblewrap etcd \
+		kubernetes-client kubernetes-helm kubernetes-server nginx prometheus
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(INSTALL) --editable .

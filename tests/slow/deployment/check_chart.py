@@ -80,6 +80,15 @@ def test_an_upgrade_keeps_the_key_and_the_autoscalers_replicas(release):
     assert keys(release) == [key]
 
 
+def test_the_autoscaler_can_be_turned_off_and_on(release):
+    release.deploy()
+    release.pods()
+    release.deploy(autoscaling={"enabled": False}, replicas=3)
+    assert release.get("deployments")[0]["spec"]["replicas"] == 3
+    release.deploy(autoscaling={"enabled": True})
+    eventually(lambda: release.get("deployments")[0]["spec"]["replicas"] >= 2)
+
+
 def test_each_install_has_its_own_key_which_the_notes_fetch(cluster, release):
     other = Release(cluster)
     other.deploy()

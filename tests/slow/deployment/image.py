@@ -1,6 +1,6 @@
 """A stand-in for the image, made with no container engine: the Dockerfile's own COPY and RUN steps.
 
-`python image.py PREFIX` runs them on a Python from conda-forge, in place of the base image's.
+They run on a Python from conda-forge, in place of the base image's. Its prefix is the argument.
 """
 
 import json

@@ -1,0 +1,123 @@
+"""A split job gets the answer of one request, from the real application."""
+
+import json
+from contextlib import ExitStack
+
+import httpx
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+from client_jobs import assert_same, ranked_prompts
+from nashduel_service.api.app import create_app
+from nashduel_service.client import InputError
+from nashduel_service.limits import Limits
+from nashduel_service.operations.catalogue import OPERATIONS
+
+PROMPTS = [prompt | {"policy": [0.4, 0.3, 0.2, 0.1]} for prompt in ranked_prompts(12, [4])]
+BAD = {"wins": [[0, -1], [1, 0]]}
+OPTIONS = {"rewards": {"objective": "win_rate"}, "samples": {"count": 3, "seed": 7}}
+
+
+class Service:
+    """Passes requests to an application, and keeps each post's prompts and status."""
+
+    def __init__(self, application):
+        self._application, self.posts = application, []
+
+    def __call__(self, request):
+        response = self._application.request(
+            request.method, request.url.path, content=request.content, headers=request.headers
+        )
+        if request.content:
+            self.posts.append((json.loads(request.content).get("prompts"), response.status_code))
+        return httpx.Response(response.status_code, content=response.content)
+
+
+@pytest.fixture
+def limited():
+    with ExitStack() as stack:
+        yield lambda **limits: Service(
+            stack.enter_context(TestClient(create_app(Limits(**limits))))
+        )
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_results_and_summaries_are_those_of_one_request(connect, client, post, name):
+    prompts = [*PROMPTS[:5], BAD, BAD, BAD, BAD, BAD, *PROMPTS[5:], PROMPTS[0]]
+    options = {"on_error": "report", **OPTIONS.get(name, {})}
+    method = getattr(connect(Service(client), batch_size=5, concurrency=2), name.replace("-", "_"))
+    assert_same(method(iter(prompts), **options), post(*prompts, to=name, **options))
+
+
+@pytest.mark.parametrize("limit", [{"prompts": 5}, {"body_bytes": 900}, {"matrix_cells": 80}])
+def test_a_stated_limit_is_met_without_a_refusal(connect, limited, post, limit):
+    service = limited(**limit)
+    assert_same(connect(service).tournaments(PROMPTS), post(*PROMPTS, to="tournaments"))
+    assert [status for _, status in service.posts] == [200] * 3
+
+
+def test_a_body_may_be_exactly_as_large_as_the_limit(connect, limited):
+    size = len(json.dumps({"missing": "tie", "prompts": PROMPTS[:2]}, separators=(",", ":")))
+    for limit in (size - 1, size, size + 1):
+        service = limited(body_bytes=limit)
+        connect(service).tournaments(PROMPTS[:2], missing="tie")
+        assert {status for _, status in service.posts} == {200}
+
+
+def test_work_that_only_the_service_counts_is_halved_until_it_fits(connect, limited, post):
+    service = limited(ranked_pairs=100)
+    assert_same(connect(service).analyze(PROMPTS), post(*PROMPTS))
+    assert max(len(prompts) for prompts, status in service.posts if status == 200) == 3
+
+
+@pytest.mark.parametrize("status", [413, 504])
+def test_what_a_proxy_finds_too_large_or_slow_is_halved(connect, client, post, status):
+    def proxy(request):
+        return httpx.Response(status) if len(request.content) > 900 else Service(client)(request)
+
+    assert_same(connect(proxy, retries=0).analyze(PROMPTS), post(*PROMPTS))
+
+
+@pytest.mark.parametrize("limit", [{"body_bytes": 400}, {"matrix_cells": 100}])
+def test_a_prompt_too_large_for_any_request_is_named(connect, limited, limit):
+    with pytest.raises(InputError, match=r"^prompts\[3\]: too large even when sent alone"):
+        connect(limited(**limit)).tournaments([*PROMPTS[:3], {"wins": np.ones((20, 20))}])
+
+
+@pytest.mark.parametrize("bad", [BAD, BAD | {"id": "named"}, {"rankings": 3}, "text"])
+def test_an_error_is_the_earliest_and_has_the_callers_index(connect, client, bad):
+    prompts = [*PROMPTS[:7], bad, *PROMPTS[7:], BAD]
+    whole = client.post("/v1/tournaments", json={"prompts": prompts[:-1]}).json()
+    with pytest.raises(InputError) as raised:
+        connect(Service(client), batch_size=3).tournaments(prompts)
+    fault = raised.value.fault
+    assert (fault.prompt, fault.field, str(raised.value)) == (7, whole["field"], whole["detail"])
+
+
+def test_a_bad_option_ends_even_an_endless_job(connect, client):
+    endless = iter(lambda: PROMPTS[0], None)
+    with pytest.raises(InputError, match=r"^tau: "):
+        connect(Service(client), batch_size=3).nash(endless, tau=-1)
+
+
+def test_arrays_are_sent_as_lists(connect, client, post):
+    wins = np.arange(16.0).reshape(4, 4)
+    answer = connect(Service(client)).nash([{"id": np.int64(7), "wins": wins}], tau=np.float32(0.5))
+    assert answer == post({"id": 7, "wins": wins.tolist()}, to="nash", tau=0.5)
+
+
+def test_what_cannot_be_sent_is_named(connect, client):
+    connected = connect(Service(client))
+    with pytest.raises(InputError, match=r"^prompts\[1\]: a complex cannot be sent"):
+        connected.analyze([PROMPTS[0], {"wins": 1j}])
+    with pytest.raises(TypeError, match="list"):
+        connected.analyze(PROMPTS[0])
+
+
+def test_an_empty_job_has_a_summary(connect, client, post):
+    assert connect(Service(client)).analyze([]) == post()
+
+
+def test_an_endpoint_without_prompts(connect, client):
+    assert connect(Service(client)).payoff_checks(psi="logit")["smith"]["holds"]
