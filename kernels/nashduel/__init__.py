@@ -1,6 +1,16 @@
 """Batched, certified kernels for preference games: arrays in, named tuples of arrays out."""
 
-from nashduel import diversity, losses, mirror, misfit, payoffs, rewards, sampling, targets
+from nashduel import (
+    diversity,
+    losses,
+    mirror,
+    misfit,
+    payoffs,
+    rewards,
+    sampling,
+    simulate,
+    targets,
+)
 from nashduel._bradley_terry.hodge import Hodge, hodge
 from nashduel._bradley_terry.model import BradleyTerry, bradley_terry
 from nashduel._nash.asymmetric import solve_game
@@ -30,6 +40,7 @@ __all__ = [
     "rewards",
     "sampling",
     "shortest_cycle",
+    "simulate",
     "solve_game",
     "targets",
     "tournament",

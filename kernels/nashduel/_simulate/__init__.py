@@ -1,0 +1,1 @@
+"""Random labellers, and what theory says about their majorities."""
