@@ -51,7 +51,7 @@ def run_on(
         prompts = source.read(report)
         if table:
             prompts = join_responses(prompts, table, report)
-        return operation.run(prompts, parsed, limited=False), source
+        return operation.run(prompts, parsed), source
 
 
 def _parse(model: type[Options], given: Mapping[str, Any], source: Source, data: Input) -> Options:

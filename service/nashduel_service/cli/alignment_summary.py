@@ -60,7 +60,7 @@ def _findings(summary: DiversitySummary) -> Iterable[str]:
             f"pairs ({summary.collapse_rate:.1%}); {summary.contested_pairs:,} were contested."
         )
     if summary.agreement is not None:
-        yield f"The rewards agree with {summary.agreement:.1%} of {summary.majorities:,} majorities."
+        yield f"The rewards agree with {summary.agreement:.1%} of the majorities."
 
 
 def _row(label: str, mean: Mean) -> tuple[str, ...]:

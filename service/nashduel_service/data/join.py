@@ -12,7 +12,7 @@ from nashduel_service.data.faults import Faults
 from nashduel_service.data.needs import require
 from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError, quote
-from nashduel_service.ragged import Ints, Ragged, Runs, Texts
+from nashduel_service.ragged import Ints, Ragged, Texts
 
 _TABLE = "the table of responses"
 
@@ -31,11 +31,12 @@ def join_responses(prompts: Validated, table: Validated, report: bool) -> Valida
         )
     row = _match(batch, rows, by_prompt)
     numbers = dict(batch.numbers)
-    for name, values in rows.numbers.items():
+    for name in sorted(rows.numbers.keys() & fields.VECTORS):
         for rival in next((s for s in fields.POLICIES.values() if name in s), ()):
             numbers.pop(rival, None)
         # A response without a row gets the NaN at the end, and then fails its prompt.
-        numbers[name] = Ragged(np.append(values.values, np.nan)[row], batch.responses.runs)
+        values = np.append(rows.numbers[name].values, np.nan)
+        numbers[name] = Ragged(values[row], batch.responses.runs)
     joined = prompts._replace(batch=replace(batch, numbers=numbers))
 
     def matched(_: Validated, faults: Faults) -> None:
@@ -83,7 +84,7 @@ def _check_all_used(batch: Batch, rows: Batch, row: Ints, faults: Faults) -> Non
     """Dropping a response would move the others' probabilities. Dropping a prompt would not."""
     prompt = _look_up([rows.ids], [batch.ids])
     known = prompt >= 0
-    owner = Runs(rows.sizes).owner
+    owner = rows.responses.runs.owner
     unused = known[owner]
     unused[row[row >= 0]] = False
 

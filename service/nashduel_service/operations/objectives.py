@@ -124,11 +124,16 @@ def scores(games: Games, options: bradley_terry.BradleyTerryOptions) -> Scores:
     if given.all():
         return Scores(own, given, np.zeros(own.shape, bool), given, given)
     fit = bradley_terry.solve(games, options)
+    identified = fit.identified
+    if options.prior:
+        # The prior gives every compared pair wins both ways, which the fit's own flag ignores.
+        both_ways = games.wins + games.wins.swapaxes(1, 2)
+        identified = nd.bradley_terry(both_ways, 0.0, games.mask).identified
     return Scores(
         np.where(given[:, None], own, fit.rewards),
         given,
         ~given[:, None] & (np.asarray(fit.target) == 0),
-        given | np.asarray(fit.identified),
+        given | np.asarray(identified),
         given | np.asarray(fit.converged),
     )
 

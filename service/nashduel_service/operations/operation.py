@@ -81,17 +81,8 @@ class Operation(Generic[OptionsT]):
     """Refuses a request whose answer would be too large. Files are not held to it."""
     tabulate: Tabulate | None = None
 
-    def admit(self, prompts: Validated, options: OptionsT, limited: bool = True) -> Validated:
-        """Refuse too large an answer, and refuse or report the prompts that lack a needed field.
-
-        `run` does this itself. Call it on each request before merging it with others.
-        """
-        if limited:
-            self.check_size(prompts.batch, options)
-        return require(prompts, self.needs(options), options.on_error == "report")
-
-    def run(self, prompts: Validated, options: OptionsT, limited: bool = True) -> Answer:
-        prompts = self.admit(prompts, options, limited)
+    def run(self, prompts: Validated, options: OptionsT) -> Answer:
+        prompts = require(prompts, self.needs(options), options.on_error == "report")
         parts, summaries = zip(
             *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
             strict=True,

@@ -20,7 +20,8 @@ MAX_COUNT = 100_000
 MAX_DRAWS = 5_000_000
 MAX_CHARACTERS = 100_000_000
 
-_DRAWS_IN_AN_ANALYSIS = 100
+# At this rate the default budget of a request holds `MAX_DRAWS`.
+_DRAWS_IN_AN_ANALYSIS = 10
 _NEEDS_POLICY = needs.vector("policy", "nash_rs draws its opponents")
 _UNUSED_KEY = np.zeros(2, np.uint32)
 
