@@ -54,6 +54,7 @@ class Order:
 
     def admit(self, prompts: Validated) -> Validated:
         """Report the prompts that lack a field which the operation needs."""
+        self.operation.check_size(prompts.batch, self.options)
         return require(prompts, self.operation.needs(self.options), report=True)
 
 
