@@ -139,13 +139,13 @@ def cyclic_share(wins):
 
 def tiers(beats):
     """Responses share a tier when each reaches the other by steps that are not defeats."""
-    reach = np.isfinite(csgraph.shortest_path((~beats.T).astype(float)))
+    reach = np.isfinite(csgraph.shortest_path((~beats.T).astype(float), method="D"))
     return np.unique(-reach.sum(axis=1), return_inverse=True)[1]
 
 
 def girth(beats):
     """The length of a shortest cycle, or 0."""
-    distance = csgraph.shortest_path(beats.astype(float))
+    distance = csgraph.shortest_path(beats.astype(float), method="D")
     return int(np.nan_to_num(np.where(beats.T, distance + 1, np.inf).min(), posinf=0))
 
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from nashduel._batching import iterate, positions, select
-from nashduel._game import apply, column_sums
+from nashduel._game import apply, column_sums, sum_over
 from nashduel._graph import reaches
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ def _conjugate_gradients(
 
     initial = dot(rhs, inverse * rhs)
     state: tuple[Array, ...] = jnp.zeros_like(rhs), rhs, inverse * rhs, initial
-    enough = (accuracy**2 * initial)[0]
+    rounding = (16 * jnp.finfo(rhs.dtype).eps) ** 2 * degree.sum(axis=0)
+    enough = jnp.maximum(accuracy**2 * initial[0], rounding)
     x, *_, norm = iterate(step, state, lambda state: ~(state[3][0] > enough), 2 * len(rhs))
     return x, norm[0] <= enough
 
@@ -114,29 +115,23 @@ def _has_weak_link(
 def _eliminate(weights: Float[Array, "n n b"], flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
     """Gauss–Jordan elimination after Grassmann, Taksar and Heyman (1985).
 
-    Each pivot is a sum of weights, never a difference, so one weak link among strong ones keeps
-    all its digits. The last response of a component has no pivot, which grounds it.
+    Each pivot is a sum of weights, and the right side stays on the edges, so one weak link among
+    strong ones keeps all its digits. The last response of a component has no pivot and stays at 0.
     """
-    n = len(weights)
+    index = positions(len(weights))
 
-    def eliminate(k: Array, system: Array) -> Array:
-        later = positions(n + 1) > k
-        row = jnp.where(later, system[k], 0)
-        pivot = row[:n].sum(axis=0, keepdims=True)
-        row = jnp.where(pivot > 0, row / pivot, 0)
-        updated = system + system[:, k, None] * row[None]
-        return jnp.where(positions(n)[:, None] == k, row[None], updated)
+    def eliminate(k: Array, system: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, flows = system
+        onward = jnp.where(index > k, weights[:, k], 0)
+        pivot = sum_over(onward, axis=0)[None]
+        scale = jnp.where(pivot > 0, 1 / pivot, 0)
+        share, offset = onward * scale, jnp.where(index > k, flows[:, k], 0) * scale
+        weight, flow = jnp.where(index == k, 1, weights[k]), jnp.where(index == k, 0, flows[k])
+        kept = (index != k)[None] & ((index != k) | (pivot == 0))[:, None]
+        rerouted = offset[:, None] * weight[None] + share[:, None] * flow[None]
+        return (
+            jnp.where(kept, weights, 0) + share[:, None] * weight[None],
+            jnp.where(kept, flows, 0) + rerouted,
+        )
 
-    system = jnp.concatenate([weights, _exact_sum(flows)[:, None]], axis=1)
-    solution: Array = lax.fori_loop(0, n, eliminate, system)[:, n]
-    return solution
-
-
-def _exact_sum(flows: Float[Array, "n n b"]) -> Float[Array, "n b"]:
-    """Column sums in which the large flows within a group cancel without rounding.
-
-    Otherwise their rounding would drown the small flow that ties the group to the rest.
-    """
-    grid = jnp.finfo(flows.dtype).eps * 2 ** len(flows).bit_length()
-    coarse = jnp.round(flows / grid) * grid
-    return column_sums(coarse) + column_sums(flows - coarse)
+    return column_sums(lax.fori_loop(0, len(weights), eliminate, (weights, flows))[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
@@ -90,7 +90,8 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
         surprise = favourite * jnp.where(lead > 0, losses * odds - wins, losses - wins * odds)
         curvature = votes * odds * favourite**2
         direction = solve_laplacian(curvature, surprise, tolerance**0.75)
-        size = _largest_change(direction, votes)
+        change = jnp.where(votes > 0, direction[None] - direction[:, None], 0)
+        size = change.reshape(len(change), -1).max(axis=0).reshape(rewards.shape).max(axis=0)
         allowed = jnp.maximum(SAFE_STEP, jnp.log1p(size))
         return rewards + direction * jnp.minimum(1, allowed / size)[None], size
 
@@ -100,15 +101,3 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
     state = start, jnp.full_like(start[0], jnp.inf)
     rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), MAX_STEPS)
     return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
-
-
-def _largest_change(direction: Float[Array, "n b"], votes: Float[Array, "n n b"]) -> Array:
-    """The most that a step moves any compared pair's log-odds, or a bound if that is safe."""
-
-    def over_pairs() -> Array:
-        change = jnp.abs(direction[None] - direction[:, None])
-        return jnp.where(bound > SAFE_STEP, jnp.where(votes > 0, change, 0).max(axis=(0, 1)), bound)
-
-    bound = jnp.ptp(direction, axis=0)
-    size: Array = lax.cond((bound > SAFE_STEP).any(), over_pairs, lambda: bound)
-    return size

@@ -1,0 +1,76 @@
+"""What holds for every analysis kernel: shapes, tracing, precision and imports."""
+
+import doctest
+import importlib
+import subprocess
+import sys
+
+import games
+import jax
+import numpy as np
+import pytest
+
+import nashduel as nd
+
+KERNELS = [nd.preferences, nd.tournament, nd.shortest_cycle, nd.nash, nd.bradley_terry, nd.hodge]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("batch", [(), (0,), (2, 300)])
+def test_any_batch_shape_keeps_the_precision(kernel, batch):
+    result = jax.eval_shape(kernel, jax.ShapeDtypeStruct((*batch, 5, 5), "float32"))
+    for leaf in jax.tree.leaves(result):
+        assert leaf.shape[: len(batch)] == batch
+        assert leaf.dtype in (np.float32, np.int32, np.bool_)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_wrong_shapes_are_named(kernel):
+    with pytest.raises(ValueError, match=r"must have shape \(\.\.\., n, n\)"):
+        kernel(np.zeros((2, 3)))
+    with pytest.raises(ValueError, match="mask must have shape"):
+        kernel(np.zeros((3, 3)), mask=np.ones(2, bool))
+
+
+def analyse(wins):
+    preferences = nd.preferences(wins)
+    fitted = nd.bradley_terry(wins)
+    return nd.tournament(*preferences), nd.nash(preferences.p), fitted
+
+
+def test_float32_under_jit_and_vmap_agrees_with_float64():
+    wins = games.sparse_votes(np.random.default_rng(0), 100, 6)
+    expected = analyse(wins)
+    with jax.enable_x64(False):
+        narrow = jax.tree.map(np.asarray, jax.jit(jax.vmap(analyse))(wins))
+    assert narrow[1].policy.dtype == np.float32
+    assert narrow[1].exploitability.max() <= 1e-5
+    for ours, theirs in zip(jax.tree.leaves(narrow), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_float32_keeps_a_majority_of_one():
+    with jax.enable_x64(False):
+        preferences = nd.preferences(np.array([[0, 16_777_217], [16_777_216, 0]]), missing="tie")
+        assert nd.tournament(*preferences).condorcet_winner == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["_tournament", "_preferences", "_bradley_terry.model", "_nash.symmetric", "_nash.asymmetric"],
+)
+def test_docstring_examples(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"nashduel.{name}"))
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_importing_needs_only_jax_and_changes_no_setting():
+    script = """
+import sys, jax
+before, settings = set(sys.modules), dict(jax.config.values)
+import nashduel
+loaded = {name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
+assert loaded <= {"nashduel", "jax", "jaxlib", "numpy"}, loaded
+assert settings.items() <= jax.config.values.items()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
