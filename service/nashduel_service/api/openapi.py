@@ -23,7 +23,7 @@ _REFUSALS = {
     401: "The key is missing or wrong",
     408: "The body did not arrive in time",
     413: "The body is too large",
-    415: "The body has a Content-Encoding",
+    415: "The body has a Content-Encoding, or a type that this endpoint does not take",
     422: "Bad input, or more work than the limits allow",
     429: "The service is busy, and did not start the request",
     503: "The service is starting or stopping",
@@ -60,7 +60,11 @@ class Published:
         ]
 
     def add_call(self, name: str, call: Call[Any]) -> None:
-        self._add(name, call.description, call.request, call.response, call.examples)
+        request = call.request
+        if "prompts" in request.model_fields:
+            prompts = list[Prompt], request.model_fields["prompts"]
+            request = create_model(request.__name__, __base__=request, prompts=prompts)
+        self._add(name, call.description, request, call.response, call.examples)
 
     def complete(self, document: dict[str, Any]) -> None:
         """Add it all to the OpenAPI document of FastAPI's own routes."""

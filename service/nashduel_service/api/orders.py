@@ -58,6 +58,11 @@ class Order:
         return require(prompts, self.operation.needs(self.options), report=True)
 
 
+def lane_by_size(size: int) -> LaneName:
+    """Where a body of so many bytes is read, if it cannot be merged."""
+    return "medium" if size <= MEDIUM_BYTES else "large"
+
+
 def lane_for(cost: Cost) -> LaneName:
     """The quickest lane that may do so much work."""
     if cost.cells <= _SMALL.cells and cost.responses <= _SMALL.responses:

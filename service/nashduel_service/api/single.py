@@ -14,21 +14,20 @@ from nashduel_service.api.formats import ARROW, JSON, Envelope, to_arrow
 from nashduel_service.api.lanes import LaneName, Outcome, Reply, Task
 from nashduel_service.api.orders import (
     COMMON_WIDTH,
-    MEDIUM_BYTES,
     RESULT_BYTES,
     Order,
+    lane_by_size,
     lane_for,
     track_width,
 )
 from nashduel_service.data.arrow.extent import measure
 from nashduel_service.data.budget import Cost, check_limit, cost_of
-from nashduel_service.data.decode import decode_options, split_request
+from nashduel_service.data.decode import split_request
 from nashduel_service.data.pieces import Piece, arrow_pieces, json_pieces
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits
-from nashduel_service.operations.call import Call
 from nashduel_service.operations.each import run_admitted
 from nashduel_service.operations.operation import Operation
 
@@ -61,7 +60,7 @@ class Bulk(Task):
     @classmethod
     def of_texts(cls, order: Order, texts: Sequence[msgspec.Raw], size: int, arrow: bool) -> Self:
         cut = partial(json_pieces, texts, order.limits)
-        return cls(order, cut, arrow, size + RESULT_BYTES * len(texts), _lane_by_size(size))
+        return cls(order, cut, arrow, size + RESULT_BYTES * len(texts), lane_by_size(size))
 
     def run(self, others: Sequence[Self]) -> Sequence[Outcome]:
         pieces = self.cut()
@@ -106,21 +105,4 @@ def open_bulk(operation: Operation[Any], limits: Limits, body: bytes, envelope: 
     check_size(size, limits.body_bytes, "once decompressed, a body")
     cut = partial(arrow_pieces, body, limits)
     held = max(size, len(body)) + RESULT_BYTES * rows
-    return Bulk(order, cut, envelope.arrow_answer, held, _lane_by_size(size))
-
-
-def open_call(call: Call[Any], limits: Limits, body: bytes, envelope: Envelope) -> Task:
-    request = call.request.parse(envelope.options(decode_options(body)))
-    cost = Cost(cells=call.cost(request))
-    cost.check(limits, field=None)
-
-    def answer() -> Reply:
-        return Reply(call.run(request).model_dump_json().encode(), JSON)
-
-    step = Step("large" if lane_for(cost) == "large" else "medium", len(body), answer)
-    step.kernels = id(call)
-    return step
-
-
-def _lane_by_size(size: int) -> LaneName:
-    return "medium" if size <= MEDIUM_BYTES else "large"
+    return Bulk(order, cut, envelope.arrow_answer, held, lane_by_size(size))
