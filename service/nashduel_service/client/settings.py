@@ -21,7 +21,7 @@ class Settings:
     deadline: float | None = None
     """The seconds for a whole call, with all its requests and retries."""
     retries: int = 10
-    """Of each request. Ten span about a minute, in which a replica can start again."""
+    """Of each request. Ten span about a minute."""
     batch_size: int = 10_000
     """The most prompts in a request."""
     concurrency: int = 4

@@ -97,7 +97,7 @@ def test_sigterm_lets_a_request_finish_within_the_grace_period(container, sandbo
     client.analyze([])
     with ThreadPoolExecutor() as threads:
         # A shape that has yet to compile, so that the request outlasts the signal.
-        answer = threads.submit(client.analyze, ranked_prompts(10, responses=[40]))
+        answer = threads.submit(client.tournaments, ranked_prompts(10, responses=[40]))
         eventually(busy)
         os.kill(service_pid(sandbox), signal.SIGTERM)
         assert answer.result()["summary"]["prompts"] == 10

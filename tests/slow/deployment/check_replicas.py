@@ -1,8 +1,10 @@
 """Two replicas behind nginx, watched by Prometheus: `make check-replicas`."""
 
 import asyncio
+import grp
 import json
 import os
+import pwd
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -25,6 +27,7 @@ PROMPTS = ranked_prompts(20_000, responses=[3, 4, 6, 8])
 # its default limit of 1 MB on a body.
 NGINX = f"""
 daemon off; master_process off; pid nginx.pid;
+user {pwd.getpwuid(os.getuid()).pw_name} {grp.getgrgid(os.getgid()).gr_name};
 events {{}}
 http {{
     access_log access.log;
@@ -56,6 +59,7 @@ def serving(command, url, log, **options):
 
 def replica(port, folder):
     settings = {"HOST": "127.0.0.1", "PORT": port, "API_KEYS": KEY, "CACHE_DIR": folder / "cache"}
+    settings |= {"WARM_OPERATIONS": "analyze", "WARM_RESPONSES": 8}
     environment = os.environ | {f"NASHDUEL_{name}": str(value) for name, value in settings.items()}
     command = [Path(sys.executable).with_name("nashduel"), "serve"]
     ready = f"http://127.0.0.1:{port}/health/ready"
