@@ -2,6 +2,7 @@
 
 from nashduel import (
     diversity,
+    leaderboard,
     losses,
     mirror,
     misfit,
@@ -30,6 +31,7 @@ __all__ = [
     "diversity",
     "exploitability",
     "hodge",
+    "leaderboard",
     "losses",
     "mirror",
     "mirror_descent",

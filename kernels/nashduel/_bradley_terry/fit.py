@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
+from nashduel import _newton as newton
 from nashduel._batching import iterate, pairs_of, positions, transpose
 from nashduel._game import column_sums
 from nashduel._graph import reaches
@@ -16,11 +17,6 @@ from nashduel._linalg import solve_laplacian
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
-
-# Far from the optimum a step gains one nat, and float64 holds odds of e^745.
-MAX_STEPS = 1000
-# A Newton step that changes no pair's log-odds by more than 1.79 always gains likelihood.
-SAFE_STEP = 1.5
 
 
 class Fit(NamedTuple):
@@ -79,8 +75,7 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
     together = reach & transpose(reach)
     wins, losses = both_sides(jnp.where(together, wins, 0))
     votes = wins + losses
-    # Convergence is quadratic, so the error left after a step this small is mere rounding.
-    tolerance = jnp.finfo(wins.dtype).eps ** 0.5
+    tolerance = newton.tolerance(wins.dtype)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         rewards, _ = state
@@ -92,12 +87,11 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
         direction = solve_laplacian(curvature, surprise, tolerance**0.75)
         change = jnp.where(votes > 0, direction[None] - direction[:, None], 0)
         size = change.reshape(len(change), -1).max(axis=0).reshape(rewards.shape).max(axis=0)
-        allowed = jnp.maximum(SAFE_STEP, jnp.log1p(size))
-        return rewards + direction * jnp.minimum(1, allowed / size)[None], size
+        return rewards + direction * newton.damping(size)[None], size
 
     won, lost = column_sums(losses), column_sums(wins)
     members = together.sum(axis=0, dtype=jnp.int32).astype(wins.dtype)
     start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
     state = start, jnp.full_like(start[0], jnp.inf)
-    rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), MAX_STEPS)
+    rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), newton.MAX_STEPS)
     return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
