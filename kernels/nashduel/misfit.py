@@ -7,8 +7,15 @@ few the rounds. With many votes, `noise_floor` needs no simulation.
 """
 
 from nashduel._misfit.moments import NoiseFloor, noise_floor
-from nashduel._misfit.plackett_luce import draw_rewards
+from nashduel._misfit.plackett_luce import Hidden, draw_hidden
 from nashduel._misfit.rankings import reshuffle_rankings
 from nashduel._misfit.votes import reshuffle_votes
 
-__all__ = ["NoiseFloor", "draw_rewards", "noise_floor", "reshuffle_rankings", "reshuffle_votes"]
+__all__ = [
+    "Hidden",
+    "NoiseFloor",
+    "draw_hidden",
+    "noise_floor",
+    "reshuffle_rankings",
+    "reshuffle_votes",
+]

@@ -18,7 +18,7 @@ from nashduel._bradley_terry.model import bradley_terry
 from nashduel._nash.symmetric import nash
 from nashduel._preferences import preferences
 from nashduel._simulate import theory
-from nashduel._simulate.elections import profiles, winners
+from nashduel._simulate.elections import profiles, rankings, winners
 from nashduel._simulate.labellers import Population
 from nashduel._tournament import tournament
 
@@ -32,6 +32,7 @@ __all__ = [
     "Population",
     "measure",
     "profiles",
+    "rankings",
     "run",
     "theory",
     "winners",

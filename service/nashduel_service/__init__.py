@@ -18,6 +18,7 @@ from nashduel_service.errors import InputError
 if TYPE_CHECKING:
     from nashduel_service.operations.answer import Answer
     from nashduel_service.operations.payoff_checks import PayoffChecks
+    from nashduel_service.operations.simulations import Simulations
 
 __all__ = [
     "InputError",
@@ -27,6 +28,7 @@ __all__ = [
     "nash",
     "rewards",
     "sample",
+    "simulate",
     "targets",
 ]
 
@@ -59,6 +61,13 @@ def rewards(data: object, **options: Any) -> Answer:
 def diversity(data: object, **options: Any) -> Answer:
     """How varied each prompt's policy is, and how faithful it and the rewards are to the votes."""
     return _run("diversity", data, **options)
+
+
+def simulate(**options: Any) -> Simulations:
+    """How often random `labellers` give `responses` a winner or a cycle. Each may be a list."""
+    from nashduel_service.operations import simulations
+
+    return simulations.simulate(simulations.SimulationRequest.parse(options))
 
 
 def check_payoff(psi: str | Mapping[str, Any]) -> PayoffChecks:

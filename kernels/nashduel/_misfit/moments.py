@@ -107,7 +107,7 @@ def _chances(wins: Float[Array, "n n b"]) -> Chances:
 
 
 def _pairs(n: int) -> tuple[Array, Array]:
-    """Every pair once, as each response and the next n/2 around a circle. Spares pair it with itself."""
+    """Every pair once: each response with the next n/2 on a circle, and with itself as filler."""
     a, step = jnp.divmod(jnp.arange(n * (n // 2), dtype=jnp.int32), max(1, n // 2))
     repeated = (2 * (step + 1) == n) & (a > step)
     return a, jnp.where(repeated, a, (a + step + 1) % n)

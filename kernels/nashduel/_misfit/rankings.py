@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import positions, take
-from nashduel._misfit.plackett_luce import Places
+from nashduel._misfit.plackett_luce import rivalry
 from nashduel._policies import as_keys
 from nashduel._random import Stream, to_uniform
 
@@ -25,6 +25,24 @@ if TYPE_CHECKING:
 # Swaps in one proposal. Longer rings seldom close.
 RING = 5
 PLACE_BITS = 12
+
+
+class Places(NamedTuple):
+    """The shape of ballots, whoever stands in them."""
+
+    tied: Int[Array, "m k b"]
+    """The size of the place's tier."""
+    score: Int[Array, "m k b"]
+    """Twice its Borda score, plus one. Padding is out of any swap's reach."""
+
+    @classmethod
+    def of(cls, order: Int[Array, "m k b"], tiers: Int[Array, "m k b"]) -> Places:
+        listed = order >= 0
+        below, tied = (
+            (listed[:, :, None] & compare(tiers[:, :, None], tiers[:, None])).sum(1, jnp.int32)
+            for compare in (jnp.greater, jnp.equal)
+        )
+        return cls(tied, jnp.where(listed, 2 * below + tied, -4 * order.shape[1]))
 
 
 class Ring(NamedTuple):
@@ -48,8 +66,8 @@ def reshuffle_rankings(
 
     `order` has shape (..., m, k): m ballots of response indices, best first, padded with −1.
     `tiers` has that shape and rises along a ballot, except between places that tie. The chain is
-    reversible under Plackett–Luce with `rewards` (..., n), and Efron's likelihood for ties.
-    `key` and `rounds` have shape (...).
+    reversible under Plackett–Luce with `rewards` (..., n), for the strict order that the ties hide;
+    `draw_hidden` gives both. `key` and `rounds` have shape (...).
     """
     order = jnp.asarray(order, jnp.int32)
     if order.ndim < 2 or not 0 < order.shape[-2] * order.shape[-1] <= 2**PLACE_BITS:
@@ -77,8 +95,8 @@ def _reshuffle(
     strengths = jnp.exp(rewards - rewards.max(axis=0, keepdims=True))
 
     def log_likelihood(order: Array) -> Array:
-        """Every listed response is chosen once, so only the denominators matter."""
-        return -jnp.log(places.rivalry(order, strengths)).sum(axis=(0, 1))
+        """Up to a constant: every listed response is chosen once, wherever it stands."""
+        return -jnp.log(rivalry(order.reshape(m, k, lanes), strengths)).sum(axis=(0, 1))
 
     def metropolis(round_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         stream = streams.branch(round_)
@@ -88,7 +106,8 @@ def _reshuffle(
         return batching.select(accepted & (round_ < rounds), (proposal, likelihood), state)
 
     start = order.reshape(m * k, lanes)
-    end: Array = lax.fori_loop(0, rounds.max(), metropolis, (start, log_likelihood(start)))[0]
+    state = start, log_likelihood(start)
+    end: Array = lax.fori_loop(0, rounds.max(), metropolis, state)[0]
     return end.reshape(order.shape)
 
 

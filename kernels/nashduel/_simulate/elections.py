@@ -61,6 +61,16 @@ def profiles(
     return batching.map_chunks(kernel, streams(key, first, trials), lanes=lanes)
 
 
+@partial(jax.jit, static_argnames=("responses", "labellers", "trials"))
+def rankings(
+    key: Array, responses: int, labellers: int, trials: int, population: Population | None = None
+) -> Int[Array, "trials m n"]:
+    """The rankings behind those `profiles`, each with its best response first."""
+    response = positions(responses)[:, None]
+    utility = utilities(streams(key, 0, trials), positions(labellers)[None], labellers, population)
+    return jnp.argsort(utility(response, response).T, descending=True)
+
+
 def winners(
     key: Array,
     responses: ArrayLike,

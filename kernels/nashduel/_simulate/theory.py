@@ -18,7 +18,7 @@ def winner_probability(
     """The exact chance of a Condorcet winner, or None if that would take too long.
 
     Given a response's quantile with each labeller, it beats its rivals independently. The chance
-    that it beats them all is a polynomial in those quantiles, which Gauss's rule integrates exactly.
+    that it beats them all is a polynomial in those quantiles, so Gauss's rule for it is exact.
 
     >>> round(winner_probability(3, 3) * 6**3, 6)
     204.0

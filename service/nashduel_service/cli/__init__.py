@@ -8,6 +8,7 @@ import typer
 
 from nashduel_service.cli.commands import COMMANDS
 from nashduel_service.cli.serve import openapi, serve
+from nashduel_service.cli.simulate import simulate
 from nashduel_service.cli.terminal import printable
 from nashduel_service.errors import InputError
 
@@ -17,7 +18,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in (COMMANDS | {"serve": serve, "openapi": openapi}).items():
+for name, command in (
+    COMMANDS | {"simulate": simulate, "serve": serve, "openapi": openapi}
+).items():
     app.command(name)(command)
 
 

@@ -12,6 +12,7 @@ from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
 from nashduel_service.operations.rewards import REWARDS
 from nashduel_service.operations.samples import SAMPLES
+from nashduel_service.operations.simulations import SIMULATIONS
 from nashduel_service.operations.targets import TARGETS
 from nashduel_service.operations.tournaments import TOURNAMENTS
 
@@ -25,4 +26,4 @@ OPERATIONS: Mapping[str, Operation[Any]] = {
     "rewards": REWARDS,
     "diversity": DIVERSITY,
 }
-CALLS: Mapping[str, Call[Any]] = {"payoff-checks": PAYOFF_CHECKS}
+CALLS: Mapping[str, Call[Any]] = {"simulations": SIMULATIONS, "payoff-checks": PAYOFF_CHECKS}

@@ -9,6 +9,7 @@ Both give a `MisfitTest`, a schema to embed in an answer. Both take votes, or ba
 independent of one another, and know nothing of covariates.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,14 +51,18 @@ class Examined(NamedTuple):
 
 
 def examine(
-    batch: Batch, unranked: Unranked = "skip", seed: int = 0, false_discovery_rate: float = 0.05
+    prompts: Batch | Sequence[Batch],
+    unranked: Unranked = "skip",
+    seed: int = 0,
+    false_discovery_rate: float = 0.05,
 ) -> Examined:
-    """Test all the prompts of `batch` together, and alone those that have the votes for it."""
+    """Test all the prompts together, and alone those that have the votes for it."""
     rng = np.random.default_rng(seed)
-    design, prompts, unsized = read_design(batch, unranked, rng)
+    batches = [prompts] if isinstance(prompts, Batch) else prompts
+    design, places, unsized = read_design(batches, unranked, rng)
     pooled, alone = _test(design, unsized, false_discovery_rate, rng)
-    columns = np.full((len(alone), len(batch)), np.nan)
-    columns[:, prompts] = alone
+    columns = np.full((len(alone), sum(map(len, batches))), np.nan)
+    columns[:, places] = alone
     return Examined(pooled, *columns)
 
 
@@ -91,7 +96,7 @@ def _test(
     has_chain = cost <= _LONGEST_CHAIN
     large = _testable_alone(design, has_chain)
     # The error of a fitted null shrinks with a prompt's votes, and adds up over the prompts.
-    by_chain = has_chain & ~(large & (design.votes_a_pair >= 3 * np.sqrt(len(design))))
+    by_chain = has_chain & ~(large & (design.votes_a_pair >= VOTES_A_PAIR * len(design) ** 0.5))
 
     pool, p_value, cycles_p_value = [], None, None
     for group, null in ((large & ~ranked, fitted.of_votes), (large & ranked, fitted.of_rankings)):

@@ -21,7 +21,7 @@ _ROUNDS_A_BALLOT = 6
 # The shapes that the chain on rankings is compiled for.
 _BALLOTS = np.array([5, 12, 32, 64])
 _LENGTHS = np.array([3, 5, 8, 16, 32, 64])
-_RESPONSES = np.array([16, 128])
+_RESPONSES = np.array([16, 32, 128])
 _ROWS = 128
 
 
@@ -104,8 +104,8 @@ def _of_rankings(
         return np.concatenate(ends)[: len(arrays[0])]
 
     with precision():
-        drawn = [nd.misfit.draw_rewards(_keys(rng), *rows) for rows in _chunks(order, tiers, start)]
-        rewards = np.concatenate(drawn)[: len(design)]
+        drawn = [nd.misfit.draw_hidden(_keys(rng), *rows) for rows in _chunks(order, tiers, start)]
+        order, rewards = (np.concatenate(x)[: len(design)] for x in zip(*drawn, strict=True))
         hub = run(order, tiers, rewards, rounds)
         rows = []
         for copies, own in design.copies(count):
