@@ -28,6 +28,8 @@ def audit(file: str, options: dict[str, Any]) -> dict[str, str]:
         "Collapse rate": shown(summary["collapse_rate"], ".1%"),
         "Minority retention": shown(summary["minority_retention"]["mean"], ".1%"),
         "Exploitability": shown(summary["exploitability"]["mean"], ".4f"),
+        # A pair with no mass on either side cannot count as collapsed, so this stands beside it.
+        "Effective responses": shown(summary["effective_responses"]["mean"], ".2f"),
     }
 
 
@@ -37,9 +39,9 @@ def shown(value: float | None, form: str) -> str:
 
 def main(file: str) -> None:
     columns = {name: audit(file, options) for name, options in OBJECTIVES.items()}
-    print(" " * 18, *(f"{name:>14}" for name in columns))
+    print(" " * 19, *(f"{name:>14}" for name in columns))
     for measure in columns["Matching"]:
-        print(f"{measure:18}", *(f"{column[measure]:>14}" for column in columns.values()))
+        print(f"{measure:19}", *(f"{column[measure]:>14}" for column in columns.values()))
 
 
 if __name__ == "__main__":

@@ -29,10 +29,11 @@ def test_the_examples_work_and_their_answers_fit_the_schema(client, post, name):
     content = document["paths"][f"/v1/{name}"]["post"]["requestBody"]["content"]
     operation = OPERATIONS[name]
     for example in content["application/json"]["examples"].values():
-        prompts = example["value"]["prompts"]
+        options = dict(example["value"])
+        prompts = options.pop("prompts")
         for prompt in prompts:
             schema.Prompt.model_validate(prompt)
-        answer = post(*prompts, {}, to=name, on_error="report")
+        answer = post(*prompts, {}, to=name, on_error="report", **options)
         *results, failure = answer["results"]
         Failure.model_validate(failure, strict=True)
         for result in results:

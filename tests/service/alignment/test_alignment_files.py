@@ -115,9 +115,10 @@ def test_no_prompts_give_an_empty_table(save, function):
 def test_the_comparison_of_targets(request, save, capsys):
     script = runpy.run_path(request.config.rootpath / "examples" / "compare_targets.py")
     script["main"](save("a,b,winner,weight\nx,y,a,60\nx,y,b,40\n"))
-    collapse, retention, gap = (
+    collapse, retention, gap, effective = (
         line.split()[-5:] for line in capsys.readouterr().out.splitlines()[1:]
     )
     assert collapse == ["100.0%", "0.0%", "0.0%", "100.0%", "0.0%"]
     assert retention == ["0.0%", "4.3%", "100.0%", "0.0%", "67.2%"]
     assert gap == ["0.0000", "0.0017", "0.0400", "0.0000", "0.0269"]
+    assert effective == ["1.00", "1.09", "1.96", "1.00", "1.79"]
