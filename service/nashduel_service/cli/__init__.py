@@ -18,10 +18,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in (
-    COMMANDS | {"simulate": simulate, "serve": serve, "openapi": openapi}
-).items():
+for name, command in COMMANDS.items():
     app.command(name)(command)
+for command in (simulate, serve, openapi):
+    app.command()(command)
 
 
 def main() -> None:
