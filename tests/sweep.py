@@ -3,12 +3,12 @@
 import sys
 from typing import NamedTuple
 
-import games
 import jax
 import numpy as np
-import oracles
 
+import games
 import nashduel as nd
+import oracles
 
 # For each padded size: the games in a call, and the calls for each family.
 PLAN = {8: (4000, 20), 16: (2000, 12), 32: (1000, 6), 64: (250, 4), 128: (100, 2)}

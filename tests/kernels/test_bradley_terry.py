@@ -1,11 +1,11 @@
-import games
 import numpy as np
-import oracles
 import pytest
 from scipy.sparse import csgraph
 from scipy.special import expit, softmax
 
+import games
 import nashduel as nd
+import oracles
 
 
 def padded(wins, n):

@@ -5,11 +5,11 @@ import importlib
 import subprocess
 import sys
 
-import games
 import jax
 import numpy as np
 import pytest
 
+import games
 import nashduel as nd
 
 KERNELS = [nd.preferences, nd.tournament, nd.shortest_cycle, nd.nash, nd.bradley_terry, nd.hodge]

@@ -1,10 +1,10 @@
-import games
 import numpy as np
-import oracles
 import pytest
-import sweep
 
+import games
 import nashduel as nd
+import oracles
+import sweep
 
 W = games.from_margins(np.array([[0, 0.1, -0.3], [0, 0, 0.2], [0, 0, 0]]))
 ROCK_PAPER_SCISSORS = games.from_margins(np.array([[0, 0.5, -0.5], [0, 0, 0.5], [0, 0, 0]]))

@@ -1,9 +1,9 @@
-import games
 import numpy as np
-import oracles
 import pytest
 
+import games
 import nashduel as nd
+import oracles
 
 
 def structure(*rankings):
