@@ -541,6 +541,58 @@ class DiversityAnswer(TypedDict):
 
 
 @final
+class SimulationRequest(TypedDict):
+    responses: Array[int] | int
+    labellers: Array[int] | int
+    trials: NotRequired[int]
+    seed: NotRequired[int]
+    measures: NotRequired[
+        Array[
+            Literal[
+                "winner",
+                "cycle",
+                "smith_set_size",
+                "nash_support_size",
+                "misspecification",
+                "cyclic_energy",
+            ]
+        ]
+        | None
+    ]
+    spread: NotRequired[float]
+    rewards: NotRequired[Array[Array[float]] | None]
+    groups: NotRequired[Array[float] | None]
+    independent: NotRequired[bool]
+
+
+@final
+class Estimate(TypedDict):
+    estimate: float
+    stderr: float
+    theory: float | None
+    basis: Literal["exact", "many labellers"] | None
+
+
+@final
+class Simulation(TypedDict):
+    responses: int
+    labellers: int
+    trials: int
+    winner: Estimate | None
+    cycle: Estimate | None
+    smith_set_size: Estimate | None
+    nash_support_size: Estimate | None
+    misspecification: Estimate | None
+    cyclic_energy: Estimate | None
+    winner_exponent: float | None
+
+
+@final
+class Simulations(TypedDict):
+    results: list[Simulation]
+
+
+@final
 class PayoffChecksRequest(TypedDict):
     psi: Literal["identity", "logit", "sign"] | PsiTable
 
