@@ -17,7 +17,7 @@ from nashduel._random import Stream, to_uniform
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-SWEEPS = 100
+SWEEPS = 200
 # The prior on the rewards' spread is worth this many rewards, of spread 1.
 PRIOR_REWARDS = 3
 # The width of a proposed step, in deviations of the reward.

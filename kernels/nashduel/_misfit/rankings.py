@@ -27,24 +27,6 @@ RING = 5
 PLACE_BITS = 12
 
 
-class Places(NamedTuple):
-    """The shape of ballots, whoever stands in them."""
-
-    tied: Int[Array, "m k b"]
-    """The size of the place's tier."""
-    score: Int[Array, "m k b"]
-    """Twice its Borda score, plus one. Padding is out of any swap's reach."""
-
-    @classmethod
-    def of(cls, order: Int[Array, "m k b"], tiers: Int[Array, "m k b"]) -> Places:
-        listed = order >= 0
-        below, tied = (
-            (listed[:, :, None] & compare(tiers[:, :, None], tiers[:, None])).sum(1, jnp.int32)
-            for compare in (jnp.greater, jnp.equal)
-        )
-        return cls(tied, jnp.where(listed, 2 * below + tied, -4 * order.shape[1]))
-
-
 class Ring(NamedTuple):
     """A sequence of swaps, each of which takes back what the last one gave."""
 
@@ -53,9 +35,8 @@ class Ring(NamedTuple):
     """The response whose score is now too high."""
     ballot: Int[Array, " b"]
     """Where it rose. Lowering it there would only undo the swap."""
-    odds: Float[Array, " b"]
-    """The chance of proposing the way back over that of the way here."""
-    open: Bool[Array, " b"]
+    closed: Bool[Array, " b"]
+    stuck: Bool[Array, " b"]
 
 
 @jax.jit
@@ -91,7 +72,10 @@ def _reshuffle(
     rounds: Int[Array, " b"],
 ) -> Int[Array, "m k b"]:
     m, k, lanes = order.shape
-    places, streams = Places.of(order, tiers), Stream.of(key)
+    listed, streams = order >= 0, Stream.of(key)
+    # Each place's wins less its losses. Padding is out of any swap's reach.
+    leads = jnp.where(listed[:, :, None], jnp.sign(tiers[:, :, None] - tiers[:, None]), 0)
+    scores = jnp.where(listed, leads.sum(axis=1, dtype=jnp.int32), -4 * k)
     strengths = jnp.exp(rewards - rewards.max(axis=0, keepdims=True))
 
     def log_likelihood(order: Array) -> Array:
@@ -100,7 +84,7 @@ def _reshuffle(
 
     def metropolis(round_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         stream = streams.branch(round_)
-        proposal, odds = _propose(stream, state[0], places)
+        proposal, odds = _propose(stream, state[0], scores)
         likelihood = log_likelihood(proposal)
         accepted = to_uniform(stream.words(0)) < odds * jnp.exp(likelihood - state[1])
         return batching.select(accepted & (round_ < rounds), (proposal, likelihood), state)
@@ -112,14 +96,14 @@ def _reshuffle(
 
 
 def _propose(
-    stream: Stream, order: Int[Array, "places b"], places: Places
+    stream: Stream, order: Int[Array, "places b"], scores: Int[Array, "m k b"]
 ) -> tuple[Int[Array, "places b"], Float[Array, " b"]]:
     """Lower a response in one ballot, lower the one that rose in another, until the first rises.
 
-    All swaps are across the same gap in score. A ring that does not close has odds of 0.
+    All swaps are across the same gap in score. Also returned are the odds of proposing the way
+    back, which are 0 for a ring that does not close.
     """
-    place, scores = positions(len(order)), places.score
-    score, tied = scores.reshape(order.shape), places.tied.reshape(order.shape)
+    place, score = positions(len(order)), scores.reshape(order.shape)
     ballot = place // scores.shape[1]
 
     def any_of(allowed: Array, draw: ArrayLike) -> Array:
@@ -149,15 +133,12 @@ def _propose(
         raised = take(ring.order, lower)
         order = jnp.where(place == lower[None], ring.raised[None], ring.order)
         order = jnp.where(place == upper[None], raised[None], order)
-        odds = jnp.where(allowed.any(axis=0), ring.odds * take(tied, lower) / take(tied, upper), 0)
-        swapped = Ring(order, raised, within, odds, (raised != first) & (odds > 0))
-        return batching.select(ring.open, swapped, ring)
+        moved = allowed.any(axis=0)
+        swapped = Ring(order, raised, within, moved & (raised == first), ~moved)
+        return batching.select(ring.closed | ring.stuck, ring, swapped)
 
-    nowhere = jnp.full_like(first, -1)
-    start = Ring(
-        order, first, nowhere, jnp.ones(first.shape, jnp.float32), (gap > 0) & (first >= 0)
-    )
-    ring = lax.fori_loop(0, RING, swap, start)
-    # Both ways round the ring have the same choices at every swap but their first.
+    nowhere, idle = jnp.full_like(first, -1), (gap <= 0) | (first < 0)
+    ring = lax.fori_loop(0, RING, swap, Ring(order, first, nowhere, jnp.zeros_like(idle), idle))
+    # Both ways round the ring have as many choices at every swap but their first.
     there, back = (choices(x, first, nowhere).sum(0, jnp.float32) for x in (order, ring.order))
-    return ring.order, jnp.where(ring.open | (back == 0), 0, ring.odds * there / back)
+    return ring.order, jnp.where(ring.closed, there / back, 0)

@@ -21,7 +21,7 @@ from nashduel_service.operations.noise.canonical import hidden_ties, read_design
 from nashduel_service.operations.noise.design import Design
 from nashduel_service.operations.noise.statistics import TRIPLES
 from nashduel_service.operations.noise.tails import Evidence
-from nashduel_service.operations.noise.verdict import MisfitTest, conclude
+from nashduel_service.operations.noise.verdict import LEVEL, MisfitTest, conclude
 from nashduel_service.ragged import Flags, Floats
 
 __all__ = ["Examined", "MisfitTest", "examine", "misfit_of_counts"]
@@ -29,6 +29,7 @@ __all__ = ["Examined", "MisfitTest", "examine", "misfit_of_counts"]
 # A prompt can be tested alone with this many votes a pair or, if it is large, a response.
 VOTES_A_PAIR = 10
 VOTES_A_RESPONSE = 20
+REPLICATES = 199
 # In nanoseconds, as `chains.cost` has them: one run of one chain, one run of all that are pooled,
 # and all runs together unless that leaves too few replicates.
 _LONGEST_CHAIN = 6e6
@@ -54,13 +55,17 @@ def examine(
     prompts: Batch | Sequence[Batch],
     unranked: Unranked = "skip",
     seed: int = 0,
-    false_discovery_rate: float = 0.05,
+    false_discovery_rate: float = LEVEL,
+    replicates: int = REPLICATES,
 ) -> Examined:
-    """Test all the prompts together, and alone those that have the votes for it."""
+    """Test all the prompts together, and alone those that have the votes for it.
+
+    `replicates` is the most that a prompt gets. The more prompts there are, the fewer each needs.
+    """
     rng = np.random.default_rng(seed)
     batches = [prompts] if isinstance(prompts, Batch) else prompts
     design, places, unsized = read_design(batches, unranked, rng)
-    pooled, alone = _test(design, unsized, false_discovery_rate, rng)
+    pooled, alone = _test(design, unsized, false_discovery_rate, replicates, rng)
     columns = np.full((len(alone), sum(map(len, batches))), np.nan)
     columns[:, places] = alone
     return Examined(pooled, *columns)
@@ -82,11 +87,11 @@ def misfit_of_counts(wins: Floats, ties: Floats | None = None, seed: int = 0) ->
     design = Design(np.array([len(wins)]), *cells, np.array([0]), none, none, none)
     if not sized or np.count_nonzero(decisive + decisive.T + ties) < 6:
         design = design.select(none)
-    return _test(design, int(not sized), 0.05, np.random.default_rng(seed))[0]
+    return _test(design, int(not sized), LEVEL, REPLICATES, np.random.default_rng(seed))[0]
 
 
 def _test(
-    design: Design, unsized: int, rate: float, rng: np.random.Generator
+    design: Design, unsized: int, rate: float, replicates: int, rng: np.random.Generator
 ) -> tuple[MisfitTest, Floats]:
     """The pooled test, and the rows of each prompt's noise, p-value and q-value."""
     alone = np.full((3, len(design)), np.nan)
@@ -114,7 +119,7 @@ def _test(
     fitted_prompts = sum(len(evidence.p_value) for evidence in pool)
     if by_chain.any():
         few = _those(design, by_chain)
-        count = int(np.clip(_ALL_RUNS // (cost[by_chain] + 20_000).sum(), 2, 199))
+        count = int(np.clip(_ALL_RUNS // (cost[by_chain] + 20_000).sum(), 2, replicates))
         table = chains.replicate(few, count, rng)
         pool.append(tails.from_chains(table, few.votes_a_pair))
         p_value = tails.permutation_tail(tails.deviances(table, few.votes_a_pair), rng)
