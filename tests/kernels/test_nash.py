@@ -125,6 +125,13 @@ def test_a_part_of_the_sweep(family, n):
     assert findings.checked > 0
 
 
+def test_a_support_finer_than_float64_can_resolve_is_still_certified():
+    rng = np.random.default_rng(0)
+    p, log_reference = games.broken_ties(rng, 250, 64), games.references(rng, 250, 64)
+    result = nd.nash(p, log_reference, np.zeros(250), games.masks(rng, 250, 64, 40))
+    assert result.converged.all()
+
+
 def test_theory_of_strict_majorities():
     p = games.odd_panel(np.random.default_rng(0), COUNT, 8)
     result, structure = solve_all(p), nd.tournament(p)

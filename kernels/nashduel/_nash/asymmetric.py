@@ -13,7 +13,7 @@ from nashduel import _batching as batching
 from nashduel._batching import transpose
 from nashduel._game import apply, best_reply_value
 from nashduel._nash import barrier
-from nashduel._nash.solver import Game, Nash, dense_lanes, negligible, solve, tolerance
+from nashduel._nash.solver import Game, Nash, dense_lanes, least_tau, solve, tolerance
 from nashduel._nash.symmetric import MAX_STEPS, flatten_game, reference
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def solve_game(
     lanes = batching.lanes_for(n * n)
     *arrays, smooth = batching.map_chunks(_prepare, *arrays, lanes=lanes)
 
-    both = solve(_symmetrised, [*arrays, smooth], 2 * n + 1, regularised=False)
+    both = solve(_symmetrised, [*arrays, smooth], 2 * n + 1)
     both = both._replace(policy=both.policy[:, : 2 * n])
     both = batching.redo_where(smooth, both, _regularised, *arrays, lanes=dense_lanes(2 * n))
     return batching.unflatten(batch, batching.map_chunks(_certify, *arrays, both, lanes=lanes))
@@ -55,7 +55,7 @@ def _prepare(
     inside = _inside(log_reference)
     lowest = jnp.where(inside, payoff, jnp.inf).min(axis=(0, 1), keepdims=True)
     payoff = jnp.where(inside, payoff - lowest, 0)
-    smooth = inside.any(axis=(0, 1)) & ~negligible(tau, payoff.max(axis=(0, 1)))
+    smooth = inside.any(axis=(0, 1)) & (tau > least_tau(payoff.max(axis=(0, 1))))
     return payoff, log_reference, tau, smooth
 
 

@@ -53,8 +53,8 @@ def unregularised(
     playing: Bool[Array, "n b"],
     noise: Float[Array, " b"],
     max_steps: Int[Array, " b"],
-) -> tuple[Float[Array, "n b"], Cone, Bool[Array, " b"]]:
-    """Some equilibrium, the cone of them all, and whether they were found."""
+) -> tuple[Cone, Bool[Array, " b"]]:
+    """The cone of equilibria, and whether it was found."""
     n, eps = len(margins), jnp.finfo(margins.dtype).eps
     scale = jnp.abs(margins).max(axis=(0, 1), keepdims=True)
     margins /= jnp.where(scale > 0, scale, 1)
@@ -78,7 +78,7 @@ def unregularised(
     cone = lax.cond(
         rigid.all(), only_equilibrium, partial(_null_space, margins, essential, noise, point)
     )
-    return point.primal * playing, cone, found
+    return cone, found
 
 
 def _solve(

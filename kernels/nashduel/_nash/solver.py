@@ -3,11 +3,12 @@
 1. Pivoting finds the cone of equilibria at τ = 0. Usually it is a line, and that is the answer.
 2. Where it has a few dimensions, a small interior-point problem finds its point nearest μ.
 3. What is left (large supports, many ties, ill conditioning) goes to a dense interior point.
-4. So does every game with τ > 0.
+4. So does every game with τ > 0 and, at the least τ that rounding allows, any still unsolved.
 """
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -56,21 +57,19 @@ def dense_lanes(n: int) -> int:
     return max(1, 128 // max(n, 8))
 
 
-def negligible(tau: Array, scale: Array) -> Array:
-    """Whether rounding would move the policy more than taking the limit τ → 0 does."""
-    return tau <= scale * float(jnp.finfo(tau.dtype).eps) ** 0.7
+def least_tau(scale: Array) -> Array:
+    """Below this τ, rounding would move the policy more than taking the limit τ → 0 does."""
+    return scale * math.pow(jnp.finfo(scale.dtype).eps, 0.7)
 
 
-def solve(
-    build: Callable[..., Game], arrays: list[Array], n: int, *, regularised: bool = True
-) -> Nash:
+def solve(build: Callable[..., Game], arrays: list[Array], n: int) -> Nash:
     """Solve the games that `build` makes of each chunk of `arrays`, which have the batch first."""
     width, lanes = min(n, NARROW), lanes_for(n * n)
 
     def staged(stage: Callable[..., Nash]) -> Callable[..., Nash]:
         return lambda arrays, *rest: stage(build(*arrays), *rest)
 
-    result, cone, exact, smooth = map_chunks(
+    result, cone, exact, valid = map_chunks(
         lambda *arrays: _by_pivoting(build(*arrays), width), *arrays, lanes=lanes
     )
     narrow = exact & (cone.dimension > 1) & (cone.dimension <= width)
@@ -79,22 +78,20 @@ def solve(
     )
     lanes = dense_lanes(n)
     result = redo_where(exact & ~result.converged, result, staged(_dense), arrays, lanes=lanes)
-    if regularised:
-        result = redo_where(smooth, result, staged(_regularised), arrays, lanes=lanes)
-    return result
+    return redo_where(valid & ~result.converged, result, staged(_regularised), arrays, lanes=lanes)
 
 
 def _by_pivoting(game: Game, width: int) -> tuple[Nash, Cone, Array, Array]:
-    """The first answer, its cone, and which valid games have τ = 0 and τ > 0."""
+    """The first answer, its cone, which games take the limit τ → 0, and which are valid."""
     playing = game.log_reference > -jnp.inf
     scale = _scale(game)
     valid = jnp.isfinite(scale) & playing.any(axis=0) & (game.tau >= 0) & (game.tau < jnp.inf)
-    exact = valid & negligible(game.tau, scale)
+    exact = valid & (game.tau <= least_tau(scale))
     cone, settled = pivot(game.margins, playing & exact[None], _noise(scale), game.max_steps, width)
     cone = cone._replace(dimension=jnp.where(settled, cone.dimension, 0))
     policy = to_policy(cone.basis[0], cone.essential)
     unique = cone.dimension == 1
-    return _certify(game, policy, unique, unique), cone, exact, valid & ~exact
+    return _certify(game, policy, unique, unique), cone, exact, valid
 
 
 def _nearest(game: Game, cone: Cone) -> Nash:
@@ -104,23 +101,21 @@ def _nearest(game: Game, cone: Cone) -> Nash:
 
 def _dense(game: Game) -> Nash:
     playing = game.log_reference > -jnp.inf
-    some, cone, found = barrier.unregularised(
-        game.margins, playing, _noise(_scale(game)), game.max_steps
-    )
-    unique = cone.dimension == 1
+    cone, found = barrier.unregularised(game.margins, playing, _noise(_scale(game)), game.max_steps)
+    unique, only = cone.dimension == 1, to_policy(cone.basis[0], cone.essential)
     policy, is_nearest = lax.cond(
         unique.all(),
-        lambda: (some, unique),
+        lambda: (only, unique),
         partial(nearest, cone, game.log_reference, jnp.where(unique, 0, game.max_steps)),
     )
-    policy = select(unique, to_policy(cone.basis[0], cone.essential), policy)
-    found &= unique | is_nearest
-    return _certify(game, select(found, policy, some), unique, found)
+    return _certify(game, select(unique, only, policy), unique, found & (unique | is_nearest))
 
 
 def _regularised(game: Game) -> Nash:
-    policy, found = barrier.regularised(*game, players=1)
-    return _certify(game, policy, found, found)
+    tau = jnp.maximum(game.tau, least_tau(_scale(game)))
+    policy, found = barrier.regularised(*game._replace(tau=tau), players=1)
+    policy = to_policy(policy, (policy > tau[None]) | (game.tau == tau)[None])
+    return _certify(game, policy, jnp.zeros_like(found), found)
 
 
 def _certify(game: Game, policy: Array, unique: Array, found: Array) -> Nash:

@@ -39,10 +39,7 @@ def nash(
     [0.3333, 0.5, 0.1667]
     """
     batch, arrays = flatten_game(p, log_reference, tau, mask, (jnp.asarray(max_steps, "int32"), 0))
-    # Left at its default, τ is not traced, and its solver need not be compiled.
-    regularised = not isinstance(tau, float) or tau != 0
-    result = solve(_game, arrays, arrays[0].shape[-1], regularised=regularised)
-    return batching.unflatten(batch, result)
+    return batching.unflatten(batch, solve(_game, arrays, arrays[0].shape[-1]))
 
 
 @jax.jit
