@@ -1,0 +1,1 @@
+"""One self-contained page of HTML for an analysis or a leaderboard."""
