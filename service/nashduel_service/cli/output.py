@@ -1,7 +1,7 @@
 """Writes results to a file, whole or not at all."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,10 +14,11 @@ from nashduel_service.operations.answer import Answer
 _STARTS_A_FORMULA = r"^([=+\-@\t\r])"
 
 
-def check_destination(path: Path, *sources: Path) -> None:
+def check_destination(path: Path, *sources: Path, suffixes: Collection[str] = ()) -> None:
     """Refuse an output that cannot work, before anything is computed."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"the output must end in one of {', '.join(_WRITERS)}", str(path))
+    suffixes = suffixes or _WRITERS
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"the output must end in one of {', '.join(suffixes)}", str(path))
     with suppress(OSError):
         if not path.parent.is_dir():
             raise InputError("its folder does not exist", str(path))
@@ -26,10 +27,17 @@ def check_destination(path: Path, *sources: Path) -> None:
 
 
 def write_results(answer: Answer, path: Path) -> None:
+    with draft_of(path) as draft:
+        _WRITERS[path.suffix.lower()](answer, draft)
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole."""
     try:
         with TemporaryDirectory(prefix=".nashduel-", dir=path.parent) as folder:
             draft = Path(folder) / "results"
-            _WRITERS[path.suffix.lower()](answer, draft)
+            yield draft
             draft.replace(path)
     except (OSError, pl.exceptions.ComputeError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -14,7 +14,7 @@ from nashduel_service.operations.results import WORST_KEPT, Result, Schema, Summ
 from nashduel_service.ragged import Floats
 
 # A smaller misspecification is the rounding error of an exact fit.
-_EXACT_FIT = 1e-9
+EXACT_FIT = 1e-9
 
 
 class BradleyTerryOptions(Options):
@@ -89,7 +89,7 @@ def _worst(misfit: Floats, batch: Batch) -> list[Misfit]:
     return [
         Misfit(prompt=int(batch.index[i]), id=batch.ids[i], misspecification=misfit[i])
         for i in (-misfit).argsort(kind="stable")[:WORST_KEPT]
-        if misfit[i] > _EXACT_FIT
+        if misfit[i] > EXACT_FIT
     ]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, require
-from nashduel_service.data.tally import tally
+from nashduel_service.data.tally import Tally, tally
 from nashduel_service.data.validate import Validated
 from nashduel_service.data.vectors import vector
 from nashduel_service.engine.compute import Chunk, compute
@@ -80,6 +80,8 @@ class Operation(Generic[OptionsT]):
     check_size: Callable[[Batch, OptionsT], None] = lambda *_: None
     """Refuses a request whose answer would be too large. Files are not held to it."""
     tabulate: Tabulate | None = None
+    watch: Callable[[Batch, Tally, Columns], None] = lambda *_: None
+    """Sees each batch with its results, as a report needs to."""
 
     def run(self, prompts: Validated, options: OptionsT) -> Answer:
         prompts = require(prompts, self.needs(options), options.on_error == "report")
@@ -108,6 +110,7 @@ class Operation(Generic[OptionsT]):
             "order_bias": counted.order_bias,
             **findings.columns,
         }
+        self.watch(batch, counted, columns)
         summary = self.summary(
             prompts=len(batch),
             could_show_cycle=count(counted.could_show_cycle),
