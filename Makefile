@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 # With the outside programs at hand, in a network that has nothing but loopback.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
-.PHONY: serve test lint bench sweep check-chart check-replicas openapi pin
+.PHONY: serve test lint bench sweep check-leaderboard check-chart check-replicas openapi pin
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -24,6 +24,10 @@ bench: $(VENV)/.installed-dev
 
 sweep: $(VENV)/.installed-dev
 	$(BIN)/python tests/sweep.py
+
+check-leaderboard: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/slow/check_leaderboard_data.py
+	$(BIN)/python tests/interval_coverage.py
 
 check-chart: $(VENV)/.installed-dev $(VENV)/tools
 	PYTHONPATH=tests $(BIN)/python -m slow.deployment.image $(VENV)/image

@@ -10,13 +10,14 @@ Importing this package loads neither JAX nor FastAPI.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nashduel_service.errors import InputError
 
 if TYPE_CHECKING:
     from nashduel_service.operations.answer import Answer
+    from nashduel_service.operations.leaderboard.results import Leaderboard
     from nashduel_service.operations.payoff_checks import PayoffChecks
     from nashduel_service.operations.simulations import Simulations
 
@@ -25,6 +26,7 @@ __all__ = [
     "analyze",
     "check_payoff",
     "diversity",
+    "leaderboard",
     "nash",
     "rewards",
     "sample",
@@ -68,6 +70,25 @@ def simulate(**options: Any) -> Simulations:
     from nashduel_service.operations import simulations
 
     return simulations.simulate(simulations.SimulationRequest.parse(options))
+
+
+def leaderboard(
+    data: object,
+    *,
+    columns: Mapping[str, str] | None = None,
+    covariates: str | Sequence[str] = (),
+    cluster: str | None = None,
+    encoding: str = "utf-8",
+    **options: Any,
+) -> Leaderboard:
+    """One table for all prompts: `.items`, `.covariates` and `.fit`, and the items as `.results`.
+
+    `covariates` and `cluster` name columns. By default the clusters are the prompts or rankings.
+    """
+    from nashduel_service.library import Input, rank_on
+
+    names = [covariates] if isinstance(covariates, str) else covariates
+    return rank_on(Input(data, columns or {}, encoding), options, names, cluster)[0]
 
 
 def check_payoff(psi: str | Mapping[str, Any]) -> PayoffChecks:

@@ -1,18 +1,25 @@
 """Operations on files and frames, for Python and the command line."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from nashduel_service.data.files.sources import Source, open_source
 from nashduel_service.data.join import join_responses
+from nashduel_service.data.pooling.prompts import pool_prompts
+from nashduel_service.data.pooling.tables import extra_roles, pool_table
 from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError
 from nashduel_service.operations.answer import Answer
+from nashduel_service.operations.leaderboard.board import rank
+from nashduel_service.operations.leaderboard.options import LeaderboardOptions
+from nashduel_service.operations.leaderboard.results import Leaderboard
 from nashduel_service.operations.operation import Operation
-from nashduel_service.operations.options import Options
+from nashduel_service.operations.options import Parameters, refuse
+
+OptionsT = TypeVar("OptionsT", bound=Parameters)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,28 @@ def run_on(
         return operation.run(prompts, parsed), source
 
 
-def _parse(model: type[Options], given: Mapping[str, Any], source: Source, data: Input) -> Options:
+def rank_on(
+    data: Input, options: Mapping[str, Any], covariates: Sequence[str], cluster: str | None
+) -> tuple[Leaderboard, Source]:
+    """`covariates` and `cluster` name columns."""
+    data = replace(data, columns={**data.columns, **extra_roles(covariates, cluster)})
+    with data.named_in_errors():
+        source = data.open()
+    parsed = _parse(LeaderboardOptions, options, source, data)
+    parsed.check_covariates(list(covariates))
+    with data.named_in_errors():
+        if source.table:
+            pool = pool_table(*source.table, parsed.unranked, covariates)
+        elif covariates or cluster:
+            refuse("covariates" if covariates else "cluster", "these prompts have no columns")
+        else:
+            pool = pool_prompts(source.read(False), parsed.unranked, parsed.covariates)
+        return rank(pool, parsed), source
+
+
+def _parse(
+    model: type[OptionsT], given: Mapping[str, Any], source: Source, data: Input
+) -> OptionsT:
     try:
         return model.parse({**source.options, **given})
     except InputError as error:

@@ -9,7 +9,7 @@ import pytest
 
 from nashduel import leaderboard as lb
 
-ROWS, ITEMS, SIZE = 6000, 40, 64
+ROWS, ITEMS, SIZE = 2**14, 40, 64
 
 
 def duels(random, rows, items, covariates=0, davidson=False):
@@ -57,11 +57,12 @@ def fitted():
 
 @pytest.mark.parametrize(
     "lengths",
-    [[1] * ROWS, [3] * 1000 + [2] * 1500, [2000] * 3, [900] + [5] * 700 + [3] * 500 + [1] * 100],
+    [[], [3] * 1000 + [2] * 1500, [4096] * 4, [900] + [5] * 700 + [3] * 500],
     ids=["single", "short", "long", "mixed"],
 )
 def test_the_clustered_sandwich_is_the_textbook_one(fitted, lengths):
     table, estimate = fitted
+    lengths = lengths + [1] * (ROWS - sum(lengths))
     cluster = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
     x = np.eye(SIZE)[table.items[0]] - np.eye(SIZE)[table.items[1]]
     x[:, -1] = table.covariates[0]

@@ -17,7 +17,7 @@ from jax import Array, lax
 from nashduel import _newton as newton
 from nashduel._graph import reaches
 from nashduel._leaderboard import rows
-from nashduel._leaderboard.fit import COEFFICIENT, Problem, block_mean, block_sum, centre, fit
+from nashduel._leaderboard.fit import COEFFICIENT, Problem, block_mean, block_size, centre, fit
 from nashduel._leaderboard.likelihoods import Table
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def estimate(table: Table, size: int) -> Estimate:
         tolerance = max(tolerance, float(jnp.finfo(wins.dtype).eps) / COEFFICIENT_RIDGE)
 
     def prior_variance(exact: Array) -> Array:
-        rated = is_reward & ((reach & reach.T).sum(axis=0) > 1)
+        rated = block_size(block) > 1
         squares = TYPICAL_SQUARE + jnp.where(rated, exact**2, 0).sum()
         return jnp.minimum(squares / (1 + rated.sum()), MAX_PRIOR_VARIANCE)
 
@@ -105,7 +105,7 @@ def estimate(table: Table, size: int) -> Estimate:
     variance = jnp.diagonal(inverse)
     undetermined = (ridge[None] * inverse**2).sum(axis=1) > RIDGE_SHARE * variance
     undetermined |= (ridge > 0) & (variance > USELESS_VARIANCE)
-    undetermined &= ~is_reward | (block_sum(jnp.ones_like(block), block) > 1)
+    undetermined &= ~is_reward | (block_size(block) > 1)
     valid = ((table.weight >= 0) & (table.weight < jnp.inf)).all() & jnp.isfinite(covariance).all()
     return Estimate(
         centre(parameters, group),

@@ -58,13 +58,13 @@ class Problem(NamedTuple):
 
         A level is weighted by information, so that a weak item costs the others no digits.
         """
-        together = (self.block[:, None] == self.block[None]) & (self.block != COEFFICIENT)[None]
-        mean = together / jnp.maximum(together.sum(axis=0, keepdims=True), 1)
-        hessian = information + self.precision[None] * (jnp.eye(len(mean)) - mean)
-        alone = together.sum(axis=0) == 1
-        weight = jnp.where(alone, 1, jnp.diagonal(hessian))
-        total = jnp.where(together, weight[:, None], 0).sum(axis=0)
-        level = jnp.where(together, weight[:, None] * (weight / total)[None], 0)
+        together = same_block(self.block)
+        members = block_size(self.block)
+        centring = jnp.eye(len(members)) - together / jnp.maximum(members, 1)[None]
+        hessian = information + self.precision[None] * centring
+        weight = jnp.where(members == 1, 1, jnp.diagonal(hessian))
+        share = weight / block_sum(weight, self.block)
+        level = jnp.where(together, weight[:, None] * share[None], 0)
         return lax.linalg.cholesky(hessian + level, symmetrize_input=False)
 
     def inverse(self, root: Float[Array, "n n"]) -> Float[Array, "n n"]:
@@ -120,6 +120,14 @@ def fit(
     return centre(parameters, problem.block), size <= tolerance
 
 
+def same_block(block: Int[Array, " n"]) -> Bool[Array, "n n"]:
+    return (block[:, None] == block[None]) & (block != COEFFICIENT)[None]
+
+
+def block_size(block: Int[Array, " n"]) -> Int[Array, " n"]:
+    return same_block(block).sum(axis=0)
+
+
 def block_sum(values: Float[Array, "n ..."], block: Int[Array, " n"]) -> Float[Array, "n ..."]:
     """The sum over each reward's block, and 0 for a coefficient."""
     index = jnp.where(block == COEFFICIENT, len(block), block)
@@ -128,7 +136,7 @@ def block_sum(values: Float[Array, "n ..."], block: Int[Array, " n"]) -> Float[A
 
 
 def block_mean(values: Float[Array, "n ..."], block: Int[Array, " n"]) -> Float[Array, "n ..."]:
-    members = jnp.maximum(block_sum(jnp.ones(len(block), values.dtype), block), 1)
+    members = jnp.maximum(block_size(block), 1)
     return block_sum(values, block) / lax.expand_dims(members, range(1, values.ndim))
 
 

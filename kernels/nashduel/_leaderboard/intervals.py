@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel._leaderboard.estimate import Estimate
-from nashduel._leaderboard.fit import COEFFICIENT, block_mean, block_sum
+from nashduel._leaderboard.fit import block_mean, block_size, same_block
 from nashduel._leaderboard.sandwich import Spread
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _clusters(fitted: Estimate, spread: Spread, anchored: Array, anchor: ArrayLi
     informed = fitted.information > 0
     variance = jnp.where(informed, 1 / fitted.information, 0)
     parts = jnp.stack([variance, variance / spread.clusters], axis=1)
-    members = block_sum(jnp.ones_like(variance), fitted.group)
+    members = block_size(fitted.group)
     share = jnp.where(members > 0, 1 / members, 0)[:, None]
     from_mean = (1 - 2 * share) * parts + share * block_mean(parts, fitted.group)
     total, concentrated = jnp.where(anchored[:, None], parts + parts[anchor][None], from_mean).T
@@ -121,12 +121,11 @@ def _bounded(fitted: Estimate, anchored: Array, anchor: ArrayLike) -> tuple[Arra
 
     A reward is held by chains of wins to the anchor, or else to its group's largest blocks.
     """
-    together = fitted.group[:, None] == fitted.group[None]
-    members = block_sum(jnp.ones_like(fitted.block), fitted.block)
+    together = same_block(fitted.group)
+    members = block_size(fitted.block)
     largest = members == jnp.where(together, members[:, None], 0).max(axis=0)
     base = together & jnp.where(anchored, jnp.arange(len(members)) == anchor, largest)[:, None]
-    is_coefficient = fitted.group == COEFFICIENT
     known = ~fitted.undetermined & ~(anchored & fitted.undetermined[anchor])
-    known &= is_coefficient | (together.sum(axis=0) > 1)
+    known &= block_size(fitted.group) != 1
     above, below = ((reach | ~base).all(axis=0) for reach in (fitted.reach, fitted.reach.T))
-    return known & (above | is_coefficient), known & (below | is_coefficient)
+    return known & above, known & below

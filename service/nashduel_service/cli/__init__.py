@@ -7,6 +7,7 @@ import sys
 import typer
 
 from nashduel_service.cli.commands import COMMANDS
+from nashduel_service.cli.leaderboard import leaderboard
 from nashduel_service.cli.serve import openapi, serve
 from nashduel_service.cli.simulate import simulate
 from nashduel_service.cli.terminal import printable
@@ -20,7 +21,7 @@ app = typer.Typer(
 )
 for name, command in COMMANDS.items():
     app.command(name)(command)
-for command in (simulate, serve, openapi):
+for command in (leaderboard, simulate, serve, openapi):
     app.command()(command)
 
 

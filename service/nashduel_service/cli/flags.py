@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 
-def _flag(description: str, **details: Any) -> Any:
+def flag(description: str, **details: Any) -> Any:
     return typer.Option(help=description, **details)
 
 
@@ -17,46 +17,44 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the REST body and no
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write results to .jsonl, .parquet or .csv.")
 ]
-Columns = Annotated[list[str] | None, _flag("The column that plays a role.", metavar="ROLE=NAME")]
+Columns = Annotated[list[str] | None, flag("The column that plays a role.", metavar="ROLE=NAME")]
 Responses = Annotated[
     Path | None,
-    _flag("A table with each prompt and response's reward, policy_logprob or reference_logprob."),
+    flag("A table with each prompt and response's reward, policy_logprob or reference_logprob."),
 ]
 ResponsesColumns = Annotated[
-    list[str] | None, _flag("The column of --responses that plays a role.", metavar="ROLE=NAME")
+    list[str] | None, flag("The column of --responses that plays a role.", metavar="ROLE=NAME")
 ]
-Encoding = Annotated[str, _flag("The text encoding of the files.")]
+Encoding = Annotated[str, flag("The text encoding of the files.")]
 
-Prior = Annotated[
-    float | None, _flag("Votes added to each compared pair in the fit; 0 by default.")
-]
+Prior = Annotated[float | None, flag("Votes added to each compared pair in the fit; 0 by default.")]
 Unranked = Annotated[
     Literal["skip", "last"] | None,
-    _flag("Skip the responses that a ranking leaves out (the default), or tie them last."),
+    flag("Skip the responses that a ranking leaves out (the default), or tie them last."),
 ]
 Missing = Annotated[
     Literal["fit", "tie"] | None,
-    _flag("Fill uncompared pairs from the fit (the default), or as ties."),
+    flag("Fill uncompared pairs from the fit (the default), or as ties."),
 ]
 OnError = Annotated[
     Literal["fail", "report"] | None,
-    _flag("Fail at a bad prompt (the default), or report it and go on."),
+    flag("Fail at a bad prompt (the default), or report it and go on."),
 ]
 
 Objective = Annotated[
     str | None,
-    _flag("preference_matching (the default), conditional, pmo, rlhf, psi_po or nash."),
+    flag("preference_matching (the default), conditional, pmo, rlhf, psi_po or nash."),
 ]
 Alpha = Annotated[
     float | None,
-    _flag("For conditional, a threshold on the reference. For pmo, the weight of entropy (1)."),
+    flag("For conditional, a threshold on the reference. For pmo, the weight of entropy (1)."),
 ]
-LogAlpha = Annotated[float | None, _flag("For conditional, that threshold's logarithm.")]
-Beta = Annotated[float | None, _flag("For rlhf and pmo, the weight of the KL penalty (1).")]
+LogAlpha = Annotated[float | None, flag("For conditional, that threshold's logarithm.")]
+Beta = Annotated[float | None, flag("For rlhf and pmo, the weight of the KL penalty (1).")]
 Tau = Annotated[
-    float | None, _flag("The game's KL penalty: 0 by default, 1 for psi_po and 0.1 for nash_rs.")
+    float | None, flag("The game's KL penalty: 0 by default, 1 for psi_po and 0.1 for nash_rs.")
 ]
 Psi = Annotated[
     str | None,
-    _flag("The game's payoff: identity (the default), logit, sign, or a table in JSON."),
+    flag("The game's payoff: identity (the default), logit, sign, or a table in JSON."),
 ]

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Protocol
 
 import msgspec
 import polars as pl
 
 from nashduel_service.errors import InputError
-from nashduel_service.operations.answer import Answer
 
 _STARTS_A_FORMULA = r"^([=+\-@\t\r])"
 
@@ -26,7 +26,17 @@ def check_destination(path: Path, *sources: Path, suffixes: Collection[str] = ()
             raise InputError("this is the input; choose another name for the output", str(path))
 
 
-def write_results(answer: Answer, path: Path) -> None:
+class Rows(Protocol):
+    """What the writers need of an answer."""
+
+    @property
+    def tabulate(self) -> object: ...
+    @property
+    def table(self) -> pl.DataFrame: ...
+    def lines(self) -> list[bytes]: ...
+
+
+def write_results(answer: Rows, path: Path) -> None:
     with draft_of(path) as draft:
         _WRITERS[path.suffix.lower()](answer, draft)
 
@@ -44,7 +54,7 @@ def draft_of(path: Path) -> Iterator[Path]:
         raise InputError(f"cannot be written: {cause}", str(path)) from None
 
 
-def _write_lines(answer: Answer, path: Path) -> None:
+def _write_lines(answer: Rows, path: Path) -> None:
     if answer.tabulate:
         answer.table.write_ndjson(path)
         return
@@ -52,16 +62,16 @@ def _write_lines(answer: Answer, path: Path) -> None:
         file.writelines(line + b"\n" for line in answer.lines())
 
 
-def _write_parquet(answer: Answer, path: Path) -> None:
+def _write_parquet(answer: Rows, path: Path) -> None:
     answer.table.write_parquet(path)
 
 
-def _write_csv(answer: Answer, path: Path) -> None:
+def _write_csv(answer: Rows, path: Path) -> None:
     if answer.tabulate:
         # A trainer needs each text as it was, so nothing is escaped for a spreadsheet.
         answer.table.write_csv(path)
         return
-    cells = [flat for column in answer.results for flat in _flatten(column)]
+    cells = [flat for column in answer.table for flat in _flatten(column)]
     pl.DataFrame(cells).write_csv(path)
 
 
@@ -79,7 +89,7 @@ def _flatten(column: pl.Series) -> Iterator[pl.Series]:
         yield column
 
 
-_WRITERS: Mapping[str, Callable[[Answer, Path], None]] = {
+_WRITERS: Mapping[str, Callable[[Rows, Path], None]] = {
     ".jsonl": _write_lines,
     ".parquet": _write_parquet,
     ".csv": _write_csv,

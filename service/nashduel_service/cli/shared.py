@@ -46,10 +46,10 @@ def run_on_file(
     if output:
         check_destination(output, *filter(None, (file, responses)))
     cache_on_disk(cache_dir)
-    data = Input(file, _roles("--column", column), encoding)
-    roles = _roles("--responses-column", responses_column)
-    table = Input(responses, roles, encoding) if responses else None
-    answer, source = run_on(OPERATIONS[operation], data, _given(options), table)
+    data = Input(file, roles("--column", column), encoding)
+    chosen = roles("--responses-column", responses_column)
+    table = Input(responses, chosen, encoding) if responses else None
+    answer, source = run_on(OPERATIONS[operation], data, given(options), table)
     if output:
         write_results(answer, output)
     if as_json:
@@ -58,21 +58,21 @@ def run_on_file(
         show(operation, answer, source)
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
-    if given.get("psi", "").lstrip().startswith("{"):
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    found = {name: value for name, value in options.items() if value is not None}
+    if found.get("psi", "").lstrip().startswith("{"):
         try:
-            given["psi"] = json.loads(given["psi"])
+            found["psi"] = json.loads(found["psi"])
         except (ValueError, RecursionError) as error:
             raise InputError(Fault(f"the table is not JSON: {error}", "psi")) from None
-    return given
+    return found
 
 
-def _roles(flag: str, values: list[str] | None) -> dict[str, str]:
-    roles: dict[str, str] = {}
+def roles(flag: str, values: list[str] | None) -> dict[str, str]:
+    chosen: dict[str, str] = {}
     for value in values or []:
         role, equals, name = value.partition("=")
-        if not equals or role in roles:
+        if not equals or role in chosen:
             raise InputError(f"{flag} {quote(value)}: write ROLE=NAME, once for a role")
-        roles[role] = name
-    return roles
+        chosen[role] = name
+    return chosen

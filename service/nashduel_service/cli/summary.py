@@ -6,6 +6,7 @@ from rich.console import Console
 
 from nashduel_service.cli import alignment_summary, analysis_summary
 from nashduel_service.cli.terminal import printable
+from nashduel_service.data.files.layouts import ROLES
 from nashduel_service.data.files.sources import Source
 from nashduel_service.errors import shorten
 from nashduel_service.operations.answer import Answer
@@ -28,11 +29,16 @@ def show(operation: str, answer: Answer, source: Source) -> None:
         console.print(printable(note), soft_wrap=True)
 
 
+def how_read(source: Source) -> str:
+    columns = source.columns.items()
+    roles = ", ".join(f"{role}={shorten(name)}" for role, name in columns if role in ROLES)
+    return f"Read as {source.layout}: {roles}." if roles else f"Read as {source.layout}."
+
+
 def _notes(answer: Answer, source: Source) -> Iterable[str]:
     summary = answer.summary
-    roles = ", ".join(f"{role}={shorten(name)}" for role, name in source.columns.items())
-    yield f"Read as {source.layout}: {roles}." if roles else f"Read as {source.layout}."
-    if roles and "prompt" not in source.columns:
+    yield how_read(source)
+    if source.columns and "prompt" not in source.columns:
         yield "All rows are one prompt. If a column names the prompts, add --column prompt=NAME."
     if summary.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {summary.dropped_rows:,}."

@@ -31,7 +31,7 @@ def validate(draft: Draft, faults: Faults) -> Validated:
     _check_responses(draft, numbering, faults)
     sizes = numbering.responses.runs.lengths
     if numbering.votes:
-        _check_votes(numbering.votes, faults)
+        check_weights(numbering.votes, faults)
     if numbering.marks:
         _check_marks(numbering.marks, numbering.responses, faults)
     for name, lines in draft.lines.items():
@@ -110,7 +110,7 @@ def _check_declared(draft: Draft, declared: Ragged, numbering: Numbering, faults
         check_known(numbering.marks, numbering.marks.response, "rankings[{}]")
 
 
-def _check_votes(votes: Votes, faults: Faults) -> None:
+def check_weights(votes: Votes, faults: Faults) -> None:
     faults.flag(
         fields.WEIGHT.excludes(votes.weight),
         lambda i: f"the weight is {show(votes.weight[i])}; it must be {fields.WEIGHT.allowed}",

@@ -7,6 +7,7 @@ from nashduel_service.operations.analyze import ANALYZE
 from nashduel_service.operations.bradley_terry import BRADLEY_TERRY
 from nashduel_service.operations.call import Call
 from nashduel_service.operations.diversity import DIVERSITY
+from nashduel_service.operations.leaderboard.call import LEADERBOARD
 from nashduel_service.operations.nash import NASH
 from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
@@ -26,4 +27,8 @@ OPERATIONS: Mapping[str, Operation[Any]] = {
     "rewards": REWARDS,
     "diversity": DIVERSITY,
 }
-CALLS: Mapping[str, Call[Any]] = {"simulations": SIMULATIONS, "payoff-checks": PAYOFF_CHECKS}
+CALLS: Mapping[str, Call[Any]] = {
+    "simulations": SIMULATIONS,
+    "leaderboard": LEADERBOARD,
+    "payoff-checks": PAYOFF_CHECKS,
+}

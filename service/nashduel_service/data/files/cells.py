@@ -57,7 +57,7 @@ class Cells:
         _warn_of_lookalikes(texts.head(int(columns[: len(roles)].max(initial=-1)) + 1))
         empty = (texts == "").to_numpy()
         for role, column in zip(every, columns, strict=True):
-            self._flag_empty(role, empty[column])
+            self.flag_empty(role, empty[column])
         return texts.to_numpy(), columns
 
     def numbers(self, role: str) -> Floats:
@@ -93,7 +93,7 @@ class Cells:
         )
         return values.to_numpy()[spelling]
 
-    def _flag_empty(self, role: str, empty: Flags) -> None:
+    def flag_empty(self, role: str, empty: Flags) -> None:
         self.flag(empty, lambda _: self._empty(role))
 
     def _empty(self, role: str) -> str:

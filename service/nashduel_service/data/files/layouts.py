@@ -8,6 +8,7 @@ import numpy as np
 from nashduel_service.data.batch import Draft, Marks, Votes
 from nashduel_service.data.files import responses
 from nashduel_service.data.files.cells import Cells
+from nashduel_service.data.files.counts import read_counts
 from nashduel_service.ragged import Floats, Ints, Texts, changes
 
 # Where a table has several of a role's names, the earliest here is taken.
@@ -17,12 +18,17 @@ ROLES: Mapping[str, tuple[str, ...]] = {
     "b": ("b", "model_b", "response_b", "right"),
     "winner": ("winner",),
     "weight": ("weight",),
+    "wins_a": ("wins_a",),
+    "wins_b": ("wins_b",),
+    "ties": ("ties",),
     "labeller": ("ranking_id", "labeller", "labeler", "annotator", "judge", "worker", "voter"),
     "response": ("response", "model", "system", "item"),
     "rank": ("rank",),
     "score": ("score",),
     **{role: (role, field) for role, field in responses.FIELDS.items()},
 }
+EXTRA = "the "
+"""Starts a role that no layout reads, and that any table may carry along, such as a covariate."""
 _TIES = ("tie", "draw", "equal", "tie (bothbad)", "both_bad")
 
 
@@ -115,6 +121,7 @@ RESPONSES = Layout(
 )
 LAYOUTS = (
     Layout("votes", ("a", "b", "winner"), ("prompt", "weight"), _read_votes),
+    Layout("counts", ("a", "b", "wins_a", "wins_b"), ("prompt", "ties"), read_counts),
     Layout("rankings", ("labeller", "response", "rank"), ("prompt",), _read_ballots),
     Layout("ratings", ("labeller", "response", "score"), ("prompt",), _read_ballots),
     RESPONSES,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nashduel_service.data.files.layouts import LAYOUTS, ROLES, Layout, plain
+from nashduel_service.data.files.layouts import EXTRA, LAYOUTS, ROLES, Layout, plain
 from nashduel_service.errors import InputError, quote
 
 _HEADERS_SHOWN = 20
@@ -16,15 +16,18 @@ class Match(NamedTuple):
 
 
 def check_roles(chosen: Mapping[str, str]) -> None:
-    for role in chosen.keys() - ROLES.keys():
+    for role in _own(chosen) - ROLES.keys():
         raise InputError(f"{quote(role)} is not a role; the roles are {', '.join(ROLES)}")
 
 
 def recognise(headers: Sequence[str], chosen: Mapping[str, str]) -> Match | None:
     """The first layout that has its columns, and a use for every column that the user chose."""
     candidates = _candidates(headers, chosen)
+    extra = [role for role in chosen if role.startswith(EXTRA)]
     for layout in LAYOUTS:
-        roles = [role for role in (*layout.optional, *layout.required) if role in candidates]
+        roles = [
+            role for role in (*layout.optional, *layout.required, *extra) if role in candidates
+        ]
         if chosen.keys() <= set(roles) and not layout.lacking(roles):
             return Match(layout, {role: _only(role, candidates[role], headers) for role in roles})
     return None
@@ -37,15 +40,21 @@ def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> In
     found = f"the columns are {', '.join(map(quote, headers[:_HEADERS_SHOWN])) or 'none'}"
     for role, name in chosen.items():
         if role not in candidates:
-            return InputError(f"there is no column {quote(name)} for the role {role}; {found}")
+            use = f" for the role {role}" * (role in ROLES)
+            return InputError(f"there is no column {quote(name)}{use}; {found}")
     remedies = [
         f"for {layout.name} add {' '.join(f'--column {role}=NAME' for role in lacking)}"
         for layout in LAYOUTS
-        if chosen.keys() <= {*layout.required, *layout.optional}
+        if _own(chosen) <= {*layout.required, *layout.optional}
         and (lacking := layout.lacking(candidates))
     ]
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
     return InputError(f"no layout fits: {found}; {remedy}")
+
+
+def _own(chosen: Mapping[str, str]) -> set[str]:
+    """The roles that are a layout's own."""
+    return {role for role in chosen if not role.startswith(EXTRA)}
 
 
 def _candidates(headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, list[int]]:
@@ -58,7 +67,7 @@ def _candidates(headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, 
         exact = [index for index, header in enumerate(headers) if header == name]
         if columns := exact or by_name.get(plain(name)):
             candidates[role] = columns
-    taken = list(candidates.values())
+    taken = [columns for role, columns in candidates.items() if role in ROLES]
     for role in ROLES.keys() - chosen.keys():
         usual = (by_name.get(plain(name)) for name in ROLES[role])
         if columns := next((found for found in usual if found and found not in taken), None):

@@ -40,6 +40,8 @@ class Source:
     """The column that plays each role."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The options of a saved request."""
+    table: tuple[Layout, Table] | None = None
+    """If the input is one."""
 
 
 def open_source(data: Any, chosen: Mapping[str, str], encoding: str) -> Source:
@@ -163,4 +165,4 @@ def _from_table(layout: Layout, table: Table) -> Source:
         cells = Cells(table, report)
         return validate(layout.read(cells), cells.faults)
 
-    return Source(layout.name, read, table.headers)
+    return Source(layout.name, read, table.headers, table=(layout, table))

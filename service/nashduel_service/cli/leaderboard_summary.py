@@ -1,0 +1,82 @@
+"""A leaderboard for a person."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from rich.console import Console
+from rich.table import Table
+
+from nashduel_service.cli.summary import how_read
+from nashduel_service.cli.terminal import printable
+from nashduel_service.data.files.sources import Source
+from nashduel_service.errors import shorten
+from nashduel_service.operations.leaderboard.results import Coefficient, Item, Leaderboard
+
+_ITEM_HEADERS = ("Rank", "Could be", "Name", "Rating", "95% interval", "Nash", "In it", "Votes")
+_COEFFICIENT_HEADERS = ("Name", "Log-odds", "Standard error", "95% interval")
+
+
+def show_leaderboard(board: Leaderboard, source: Source) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for component, items in groupby(board.items, attrgetter("component")):
+        if board.fit.components > 1:
+            console.print(f"Component {component}", style="bold")
+        console.print(_table(_ITEM_HEADERS, list(map(_item, items))), "")
+    if coefficients := [*board.covariates, *filter(None, [board.fit.log_tie])]:
+        console.print(_table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients))), "")
+    for sentence in (*_sentences(board), how_read(source)):
+        console.print(printable(sentence), soft_wrap=True)
+
+
+def _table(headers: tuple[str, ...], rows: list[tuple[str, ...]]) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    for header in headers:
+        if header == "Name":
+            table.add_column(header, overflow="fold")
+        else:
+            table.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _item(item: Item) -> tuple[str, ...]:
+    return (
+        str(item.rank),
+        f"{item.best_rank}–{item.worst_rank}".removesuffix(f"–{item.best_rank}"),
+        printable(shorten(item.name)),
+        f"{item.rating:.0f}",
+        _interval(item, ".0f"),
+        f"{item.nash:.1%}" if item.nash else "",
+        f"{item.support:.0%}" if item.support else "",
+        f"{item.votes:,.0f}",
+    )
+
+
+def _coefficient(found: Coefficient) -> tuple[str, ...]:
+    name = printable(shorten(found.name))
+    if found.stderr is None:
+        return name, "undetermined", "", ""
+    return name, f"{found.coefficient:.4g}", f"{found.stderr:.4g}", _interval(found, ".3g")
+
+
+def _interval(found: Item | Coefficient, style: str) -> str:
+    lower = "−∞" if found.lower is None else format(found.lower, style)
+    return f"{lower} to {'∞' if found.upper is None else format(found.upper, style)}"
+
+
+def _sentences(board: Leaderboard) -> Iterator[str]:
+    fit = board.fit
+    if not board.items:
+        yield "There are no items to rate."
+        return
+    clusters = f", from {fit.clusters:,.0f} clusters ({shorten(fit.clustered_by)})"
+    clustered = fit.clustered_by != "vote" and fit.intervals != "model"
+    yield f"{fit.votes:,.0f} votes or rankings. Intervals: {fit.intervals}{clusters * clustered}."
+    yield '"Nash" is the lottery that no item beats, and "In it" how often resamples put one there.'
+    if fit.misfit:
+        yield fit.misfit.finding
+    yield from fit.notes
+    if fit.dropped_rows:
+        yield f"Rows dropped, as self-comparisons or for having no value: {fit.dropped_rows:,}."

@@ -1,0 +1,61 @@
+"""The misfit test for a pool. It needs independent observations, which clusters are not."""
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data.batch import Batch, Marks
+from nashduel_service.data.pooling.pool import Pairs, Pool
+from nashduel_service.operations.misfit import MisfitTest, examine, misfit_of_counts
+from nashduel_service.operations.noise.verdict import LEVEL, conclude
+from nashduel_service.ragged import Ragged, Runs
+
+# Beyond this many pairs, simulating rankings costs too much. Testing their pairs as votes errs
+# toward "no misfit", since a ranking's pairs have fewer cycles than independent votes do.
+_PAIRS_SIMULATED = 2**18
+
+
+def pooled_misfit(pool: Pool, seed: int) -> MisfitTest:
+    n, ballots = len(pool.names), pool.ballots
+    if "probabilities" in pool.forms or (pool.pairs.share % 0.5).any():
+        return conclude([], None, None, np.zeros(0), LEVEL, unsized=1)
+    independent = len(np.unique(ballots.cluster)) == len(ballots.runs)
+    if independent and not len(pool.pairs.a) and 0 < ballots.pair_count <= _PAIRS_SIMULATED:
+        return examine(_as_one_prompt(pool), seed=seed).pooled
+
+    pairs = Pairs.join([pool.pairs, ballots.pairs()])
+    if pool.clustered_by != "vote":
+        pairs = _one_vote_a_cluster(pairs, np.random.default_rng(seed))
+    cell = ((2 * pairs.share).astype(np.int64) * n + pairs.a) * n + pairs.b
+    lost, tied, won = np.bincount(cell, pairs.weight, 3 * n * n).reshape(3, n, n)
+    return misfit_of_counts(won + lost.T, tied + tied.T, seed)
+
+
+def _as_one_prompt(pool: Pool) -> Batch:
+    ballots, first = pool.ballots, np.zeros(1, np.int64)
+    ballot = ballots.runs.owner
+    marks = Marks(0 * ballot, ballot, ballot, ballots.item.astype(np.int64), ballots.score)
+    responses = Ragged(pool.names, Runs(first + len(pool.names)))
+    return Batch(first, np.array([None]), responses, None, (marks,), {})
+
+
+def _one_vote_a_cluster(pairs: Pairs, random: np.random.Generator) -> Pairs:
+    """Draw one of each cluster's votes on each pair, since the rest may only repeat it."""
+    a, b, share, weight = map(pl.col, ("a", "b", "share", "weight"))
+    share = pl.when(a < b).then(share).otherwise(1 - share)
+    chances = (
+        pl.LazyFrame(pairs._asdict())
+        .with_columns(a=pl.min_horizontal(a, b), b=pl.max_horizontal(a, b), share=share)
+        .group_by("cluster", "a", "b")
+        .agg(
+            won=(weight * (pl.col("share") == 1)).sum() / weight.sum(),
+            lost=(weight * (pl.col("share") == 0)).sum() / weight.sum(),
+        )
+        .group_by("a", "b", "won", "lost")
+        .len()
+        .sort(pl.all())
+        .collect()
+    )
+    first, second, won, lost, clusters = (column.to_numpy() for column in chances)
+    outcomes = np.stack([lost, (1 - won - lost).clip(0), won], axis=1)
+    counts = random.multinomial(clusters.astype(np.int64), outcomes).ravel().astype(float)
+    return Pairs(first.repeat(3), second.repeat(3), np.tile([0, 0.5, 1], len(first)), counts)
