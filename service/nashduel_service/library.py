@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from nashduel_service.data.files.sources import Source, open_source
 from nashduel_service.data.join import join_responses
+from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
 from nashduel_service.data.pooling.tables import extra_roles, pool_table
 from nashduel_service.data.validate import Validated
@@ -63,7 +64,7 @@ def run_on(
 
 def rank_on(
     data: Input, options: Mapping[str, Any], covariates: Sequence[str], cluster: str | None
-) -> tuple[Leaderboard, Source]:
+) -> tuple[Leaderboard, Source, Pool]:
     """`covariates` and `cluster` name columns."""
     data = replace(data, columns={**data.columns, **extra_roles(covariates, cluster)})
     with data.named_in_errors():
@@ -77,7 +78,7 @@ def rank_on(
             refuse("covariates" if covariates else "cluster", "these prompts have no columns")
         else:
             pool = pool_prompts(source.read(False), parsed.unranked, parsed.covariates)
-        return rank(pool, parsed), source
+        return rank(pool, parsed), source, pool
 
 
 def _parse(

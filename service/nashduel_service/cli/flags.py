@@ -17,6 +17,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the REST body and no
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write results to .jsonl, .parquet or .csv.")
 ]
+Report = Annotated[Path | None, flag("Write a report that works offline.", metavar="OUT.html")]
 Columns = Annotated[list[str] | None, flag("The column that plays a role.", metavar="ROLE=NAME")]
 Responses = Annotated[
     Path | None,

@@ -11,6 +11,7 @@ def leaderboard(
     file: flags.File,
     as_json: flags.AsJson = False,
     output: flags.Output = None,
+    report: flags.Report = None,
     column: flags.Columns = None,
     anchor: Annotated[
         str | None, flag("The item to put at 0, and to measure the errors from.", metavar="NAME")
@@ -44,13 +45,15 @@ def leaderboard(
     cache_dir: shared.CacheDir = None,
 ) -> None:
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
-    from nashduel_service.cli.leaderboard_summary import show_leaderboard
+    from nashduel_service.cli.leaderboard_summary import how_ranked, show_leaderboard
     from nashduel_service.cli.output import check_destination, write_results
+    from nashduel_service.cli.report import Report
     from nashduel_service.engine.compilation import cache_on_disk
     from nashduel_service.library import Input, rank_on
 
     if output:
         check_destination(output, file)
+    page = Report(report, file) if report else None
     cache_on_disk(cache_dir)
     options = {
         "anchor": anchor,
@@ -64,9 +67,11 @@ def leaderboard(
         "unranked": unranked,
     }
     data = Input(file, shared.roles("--column", column), encoding)
-    board, source = rank_on(data, shared.given(options), covariate or (), cluster)
+    board, source, pool = rank_on(data, shared.given(options), covariate or (), cluster)
     if output:
         write_results(board, output)
+    if page:
+        page.write_leaderboard(board, pool, how_ranked(board, source))
     if as_json:
         sys.stdout.buffer.writelines([board.to_json(), b"\n"])
     else:

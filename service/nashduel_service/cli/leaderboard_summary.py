@@ -12,9 +12,12 @@ from nashduel_service.cli.terminal import printable
 from nashduel_service.data.files.sources import Source
 from nashduel_service.errors import shorten
 from nashduel_service.operations.leaderboard.results import Coefficient, Item, Leaderboard
+from nashduel_service.report.findings import of_leaderboard
+from nashduel_service.report.text import interval
 
 _ITEM_HEADERS = ("Rank", "Could be", "Name", "Rating", "95% interval", "Nash", "In it", "Votes")
 _COEFFICIENT_HEADERS = ("Name", "Log-odds", "Standard error", "95% interval")
+_KEY = '"Nash" is the lottery that no item beats, and "In it" how often resamples put one there.'
 
 
 def show_leaderboard(board: Leaderboard, source: Source) -> None:
@@ -25,7 +28,11 @@ def show_leaderboard(board: Leaderboard, source: Source) -> None:
         console.print(_table(_ITEM_HEADERS, list(map(_item, items))), "")
     if coefficients := [*board.covariates, *filter(None, [board.fit.log_tie])]:
         console.print(_table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients))), "")
-    for sentence in (*_sentences(board), how_read(source)):
+    if board.items:
+        console.print(f"{_KEY}\n", soft_wrap=True)
+    finding = of_leaderboard(board)
+    console.print(f"{finding.question} {finding.verdict}", style="bold", soft_wrap=True)
+    for sentence in (*finding.reasons, *board.fit.notes, *how_ranked(board, source)):
         console.print(printable(sentence), soft_wrap=True)
 
 
@@ -47,7 +54,7 @@ def _item(item: Item) -> tuple[str, ...]:
         f"{item.best_rank}–{item.worst_rank}".removesuffix(f"–{item.best_rank}"),
         printable(shorten(item.name)),
         f"{item.rating:.0f}",
-        _interval(item, ".0f"),
+        interval(item.lower, item.upper, ".0f"),
         f"{item.nash:.1%}" if item.nash else "",
         f"{item.support:.0%}" if item.support else "",
         f"{item.votes:,.0f}",
@@ -58,25 +65,16 @@ def _coefficient(found: Coefficient) -> tuple[str, ...]:
     name = printable(shorten(found.name))
     if found.stderr is None:
         return name, "undetermined", "", ""
-    return name, f"{found.coefficient:.4g}", f"{found.stderr:.4g}", _interval(found, ".3g")
+    ends = interval(found.lower, found.upper, ".3g")
+    return name, f"{found.coefficient:.4g}", f"{found.stderr:.4g}", ends
 
 
-def _interval(found: Item | Coefficient, style: str) -> str:
-    lower = "−∞" if found.lower is None else format(found.lower, style)
-    return f"{lower} to {'∞' if found.upper is None else format(found.upper, style)}"
-
-
-def _sentences(board: Leaderboard) -> Iterator[str]:
+def how_ranked(board: Leaderboard, source: Source) -> Iterator[str]:
     fit = board.fit
-    if not board.items:
-        yield "There are no items to rate."
-        return
-    clusters = f", from {fit.clusters:,.0f} clusters ({shorten(fit.clustered_by)})"
-    clustered = fit.clustered_by != "vote" and fit.intervals != "model"
-    yield f"{fit.votes:,.0f} votes or rankings. Intervals: {fit.intervals}{clusters * clustered}."
-    yield '"Nash" is the lottery that no item beats, and "In it" how often resamples put one there.'
-    if fit.misfit:
-        yield fit.misfit.finding
-    yield from fit.notes
+    if board.items:
+        clustered = fit.clustered_by != "vote" and fit.intervals != "model"
+        clusters = f", from {fit.clusters:,.0f} clusters ({shorten(fit.clustered_by)})" * clustered
+        yield f"{fit.votes:,.0f} votes or rankings. Intervals: {fit.intervals}{clusters}."
     if fit.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {fit.dropped_rows:,}."
+    yield how_read(source)

@@ -1,0 +1,38 @@
+"""The report of an analysis."""
+
+from typing import NamedTuple
+
+from nashduel_service.operations.analyze import AnalyzeSummary
+from nashduel_service.ragged import Ints
+from nashduel_service.report.digest import BIN_EDGES, Digest
+from nashduel_service.report.findings import of_analysis
+from nashduel_service.report.page import Origin, render
+from nashduel_service.report.policies import COLLAPSED, RLHF_BETA
+
+
+class Bin(NamedTuple):
+    low: float
+    high: float
+    prompts: int
+
+
+def analysis_page(summary: AnalyzeSummary, digest: Digest, origin: Origin) -> str:
+    return render(
+        "analysis.html",
+        origin,
+        finding=of_analysis(summary),
+        summary=summary,
+        misfit=summary.misfit,
+        bins=_bins(digest.histogram),
+        variety={name: totals for name, totals in digest.variety.items() if totals.prompts},
+        cases=digest.cases,
+        rlhf_beta=RLHF_BETA,
+        collapsed=COLLAPSED,
+    )
+
+
+def _bins(histogram: Ints) -> list[Bin]:
+    """From the first that has a prompt to the last."""
+    bins = list(map(Bin, [0, *BIN_EDGES], BIN_EDGES, histogram.tolist()))
+    filled = histogram.nonzero()[0]
+    return bins[filled[0] : filled[-1] + 1] if len(filled) else []

@@ -1,0 +1,87 @@
+"""The finding in plain words, for the terminal and the report alike.
+
+Data can refute a reward model or fail to. No verdict says that one fits.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nashduel_service.operations.analyze import AnalyzeSummary
+from nashduel_service.operations.leaderboard.results import Item, Leaderboard
+from nashduel_service.operations.noise.verdict import LEVEL, MisfitTest
+from nashduel_service.report.text import counted, percent, readable
+
+_CANNOT_TELL = "These data cannot tell."
+
+
+class Finding(NamedTuple):
+    verdict: str
+    reasons: list[str]
+    question: str = "Can a reward model represent these preferences?"
+
+
+def of_analysis(summary: AnalyzeSummary) -> Finding:
+    return Finding(_verdict(summary.misfit, summary.with_cycle > 0), list(_about_prompts(summary)))
+
+
+def of_leaderboard(board: Leaderboard) -> Finding:
+    misfit = board.fit.misfit
+    if not board.items:
+        return Finding(_CANNOT_TELL, ["There are no items to rate."])
+    if misfit is None:
+        return Finding("That was not tested.", list(_about_leaders(board)))
+    return Finding(_verdict(misfit, has_cycle=False), [misfit.finding, *_about_leaders(board)])
+
+
+def _verdict(misfit: MisfitTest | None, has_cycle: bool) -> str:
+    if misfit is None or misfit.p_value is None:
+        return "Not as they stand: some majorities run in a cycle." if has_cycle else _CANNOT_TELL
+    if misfit.p_value <= LEVEL:
+        return _real_misfit(misfit)
+    if has_cycle:
+        return "Not as they stand, but noise could be the cause."
+    return "These data do not rule it out."
+
+
+def _real_misfit(misfit: MisfitTest) -> str:
+    """Enough votes make even a slight misfit certain, so say how large it is."""
+    sizes = misfit.misspecification
+    if misfit.too_many_cycles or not sizes or sizes.noise >= sizes.observed:
+        return "No: they stray from it by more than noise."
+    noise = sizes.noise / sizes.observed
+    if noise > 0.5:
+        return f"Not exactly, though noise explains {percent(noise)} of the misfit."
+    return f"No: noise explains only {percent(noise)} of the misfit."
+
+
+def _about_prompts(summary: AnalyzeSummary) -> Iterator[str]:
+    yield summary.finding
+    if summary.misfit and summary.could_show_cycle:
+        yield summary.misfit.finding
+    if summary.favourite_differs:
+        yield (
+            f"On {counted(summary.favourite_differs, 'prompt')}, one response beats every other, "
+            "and a reward model would still favour another."
+        )
+
+
+def _about_leaders(board: Leaderboard) -> Iterator[str]:
+    first, *others = (item for item in board.items if item.component == 0)
+    rivals = sum(item.best_rank == 1 for item in others)
+    among = " of the largest component" * (board.fit.components > 1)
+    doubt = f"{counted(rivals, 'other')} could be first" if rivals else "no other could be first"
+    yield f"{_name(first)} has the top rating{among}, and by the intervals {doubt}."
+
+    played = [item for item in board.items if item.nash]
+    if len(played) == 1:
+        yield f"The Nash lottery picks {_name(played[0])} alone."
+    elif played:
+        most = max(played, key=lambda item: item.nash or 0)
+        yield (
+            f"No item beats all the rest, so the Nash lottery mixes {len(played):,}, "
+            f"with {percent(most.nash or 0)} on {_name(most)}."
+        )
+
+
+def _name(item: Item) -> str:
+    return f"“{readable(item.name)}”"

@@ -1,0 +1,66 @@
+"""The report of a leaderboard."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nashduel_service.data.pooling.pool import Pairs, Pool
+from nashduel_service.operations.leaderboard.results import Item, Leaderboard
+from nashduel_service.ragged import Floats, Ints
+from nashduel_service.report.findings import of_leaderboard
+from nashduel_service.report.geometry import Axis
+from nashduel_service.report.heat_map import MOST_SHOWN, Duel, heat_map
+from nashduel_service.report.page import Origin, render
+
+_UPSETS_SHOWN = 10
+_LOTTERY_ROWS = 15
+
+
+class Upset(NamedTuple):
+    """The lower-ranked item has the majority."""
+
+    winner: Item
+    loser: Item
+    duel: Duel
+
+
+def leaderboard_page(board: Leaderboard, pool: Pool, origin: Origin) -> str:
+    items, wins = board.items, _wins(board, pool)
+    ranks = np.array([item.rank for item in items])
+    upset = (ranks[:, None] > ranks) & (wins > wins.T)
+    ends = (end for item in items for end in (item.lower, item.rating, item.upper))
+    lottery = [item for item in items if item.nash or item.support]
+    return render(
+        "leaderboard.html",
+        origin,
+        finding=of_leaderboard(board),
+        board=board,
+        misfit=board.fit.misfit,
+        axis=Axis.over(end for end in ends if end is not None),
+        lottery=sorted(lottery, key=lambda item: (item.nash or 0, item.support or 0), reverse=True),
+        lottery_rows=_LOTTERY_ROWS,
+        leaders=items[:MOST_SHOWN],
+        duels=heat_map(wins[:MOST_SHOWN, :MOST_SHOWN]),
+        compared_pairs=np.count_nonzero(wins + wins.T) // 2,
+        upset_count=np.count_nonzero(upset),
+        upsets=_clearest(items, wins, *upset.nonzero()),
+    )
+
+
+def _wins(board: Leaderboard, pool: Pool) -> Floats:
+    """The pooled votes, in the order of the board's items."""
+    n = len(pool.names)
+    a, b, share, weight, _ = Pairs.join([pool.pairs, pool.ballots.pairs()])
+    won, lost = (np.bincount(a * n + b, weight * part, n * n) for part in (share, 1 - share))
+    order = pool.names.searchsorted(np.array([item.name for item in board.items], object))
+    wins: Floats = (won.reshape(n, n) + lost.reshape(n, n).T)[np.ix_(order, order)]
+    return wins
+
+
+def _clearest(items: list[Item], wins: Floats, winner: Ints, loser: Ints) -> list[Upset]:
+    """Those whose lead is the most standard deviations of a fair coin."""
+    won, lost = wins[winner, loser], wins[loser, winner]
+    chosen = ((lost - won) / np.sqrt(won + lost)).argsort(kind="stable")[:_UPSETS_SHOWN]
+    return [
+        Upset(items[winner[k]], items[loser[k]], Duel(won[k], won[k] + lost[k])) for k in chosen
+    ]
