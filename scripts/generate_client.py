@@ -129,7 +129,8 @@ def summaries_module():
 
 
 def _tidy(text, path):
-    for command in (["check", "--fix-only", "--select=F401,I"], ["format"]):
+    """Fails if a copied method uses a name that stayed behind in its module (F821)."""
+    for command in (["check", "--fix", "--select=F401,F821,I"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--quiet", f"--stdin-filename={path}"]
         text = subprocess.check_output(ruff, input=text, encoding="utf-8", cwd=ROOT)
     return text

@@ -593,6 +593,93 @@ class Simulations(TypedDict):
 
 
 @final
+class LeaderboardRequest(TypedDict):
+    model: NotRequired[Literal["bradley-terry", "plackett-luce"]]
+    ties: NotRequired[Literal["half", "davidson"]]
+    intervals: NotRequired[Literal["sandwich", "model", "bootstrap"]]
+    anchor: NotRequired[str | None]
+    position: NotRequired[bool]
+    covariates: NotRequired[dict[str, Array[float]]]
+    resamples: NotRequired[int]
+    seed: NotRequired[int]
+    misfit: NotRequired[bool]
+    unranked: NotRequired[Literal["skip", "last"]]
+    prompts: Array[Prompt]
+
+
+@final
+class Item(TypedDict):
+    name: str
+    reward: float
+    rating: float
+    stderr: float | None
+    lower: float | None
+    upper: float | None
+    rank: int
+    best_rank: int
+    worst_rank: int
+    nash: float | None
+    support: float | None
+    votes: float
+    component: int
+
+
+@final
+class Coefficient(TypedDict):
+    name: str
+    coefficient: float | None
+    stderr: float | None
+    lower: float | None
+    upper: float | None
+
+
+@final
+class BesideNoise(TypedDict):
+    observed: float
+    noise: float
+
+
+@final
+class MisfitTest(TypedDict):
+    p_value: float | None
+    too_many_cycles: bool
+    prompts: int
+    without_sample_size: int
+    misspecification: BesideNoise | None
+    cyclic_triples: BesideNoise | None
+    with_cycle: BesideNoise | None
+    tested_alone: int
+    discoveries: int
+    finding: str
+
+
+@final
+class LeaderboardFit(TypedDict):
+    model: Literal["bradley-terry", "plackett-luce"]
+    intervals: Literal["sandwich", "model", "bootstrap"]
+    clustered_by: str
+    clusters: float
+    votes: float
+    dropped_rows: int
+    components: int
+    identified: bool
+    converged: bool
+    log_loss: float | None
+    log_tie: Coefficient | None
+    dispersion: float | None
+    pair_spread: float | None
+    misfit: MisfitTest | None
+    notes: list[str]
+
+
+@final
+class Leaderboard(TypedDict):
+    items: list[Item]
+    covariates: list[Coefficient]
+    fit: LeaderboardFit
+
+
+@final
 class PayoffChecksRequest(TypedDict):
     psi: Literal["identity", "logit", "sign"] | PsiTable
 

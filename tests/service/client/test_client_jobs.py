@@ -121,3 +121,9 @@ def test_an_empty_job_has_a_summary(connect, client, post):
 
 def test_an_endpoint_without_prompts(connect, client):
     assert connect(Service(client)).payoff_checks(psi="logit")["smith"]["holds"]
+
+
+def test_a_leaderboard_is_never_split(connect, client):
+    with pytest.raises(InputError, match=r"^prompts\[12\], wins"):
+        connect(service := Service(client), batch_size=5).leaderboard(prompts=[*PROMPTS, BAD])
+    assert len(service.posts) == 1

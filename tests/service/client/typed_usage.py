@@ -19,6 +19,7 @@ def blocking(client: Client) -> None:
             assert_type(result["nash"]["policy"], list[float | None])
     assert_type(client.info()["limits"]["prompts"], int)
     assert_type(client.payoff_checks(psi="logit")["smith"]["holds"], bool)
+    assert_type(client.leaderboard(prompts=PROMPTS)["items"][0]["name"], str)
 
     client.tournaments(PROMPTS, tau=0.1)  # type: ignore[call-arg]
     client.rewards(PROMPTS)  # type: ignore[call-arg]
