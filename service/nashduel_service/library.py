@@ -1,46 +1,59 @@
 """Operations on files and frames, for Python and the command line."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
-from nashduel_service.data.files.sources import Source, open_source
-from nashduel_service.data.join import join_responses
+import numpy as np
+
+from nashduel_service.data.files.blocks import Reading
+from nashduel_service.data.files.recognise import check_roles
+from nashduel_service.data.files.shards import Shards
+from nashduel_service.data.files.sources import Source, Unread
+from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
 from nashduel_service.data.pooling.tables import extra_roles, pool_table
-from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.leaderboard.board import rank
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
 from nashduel_service.operations.leaderboard.results import Leaderboard
 from nashduel_service.operations.operation import Operation
-from nashduel_service.operations.options import Parameters, refuse
+from nashduel_service.operations.options import Options, Parameters, refuse
 
 OptionsT = TypeVar("OptionsT", bound=Parameters)
 
 
 @dataclass(frozen=True)
 class Input:
-    """A path or a frame, and how to read it."""
+    """Paths or a frame, and how to read them."""
 
     data: object
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str = "utf-8"
+    progress: Callable[[str, float], None] = lambda *_: None
+    """Takes a stage, and the share of it that is done."""
+
+    @cached_property
+    def shards(self) -> Shards:
+        return Shards(self.data)
 
     def open(self) -> Source:
-        return open_source(self.data, self.columns, self.encoding)
+        check_roles(self.columns)
+        reading = Reading(self.columns, self.encoding, advance=partial(self.progress, "Reading"))
+        return Source(self.shards.blocks(reading))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            name = os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else None
-            raise InputError(error.fault, name) from None
+            if error.source:
+                raise
+            raise InputError(*self.shards.locate(error.fault)) from None
 
 
 def run_on(
@@ -49,17 +62,60 @@ def run_on(
     options: Mapping[str, Any],
     responses: Input | None = None,
 ) -> tuple[Answer, Source]:
-    """`options` override those of a saved request. `responses` has one row a response."""
+    answers, source = stream_on(operation, data, options, responses)
+    return reduce(Answer.__add__, answers), source
+
+
+def stream_on(
+    operation: Operation[Any],
+    data: Input,
+    options: Mapping[str, Any],
+    responses: Input | None = None,
+) -> tuple[Iterator[Answer], Source]:
+    """One answer for each piece of the input, in its order, computed as they are taken.
+
+    `options` override those of a saved request. `responses` has one row a response.
+    """
     with data.named_in_errors():
         source = data.open()
     parsed = _parse(operation.options, options, source, data)
-    report = parsed.on_error == "report"
-    table = responses and _read_responses(responses, report)
+    table = responses and _read_responses(responses, parsed.on_error == "report")
+    # The misfit test is of all prompts together.
+    whole = getattr(parsed, "misfit", False)
+    pieces = [source.whole] if whole else source.pieces(partial(data.progress, "Solving"))
+    return _answers(operation, pieces, parsed, data, table), source
+
+
+def _answers(
+    operation: Operation[Any],
+    pieces: Iterable[Unread],
+    options: Options,
+    data: Input,
+    table: Responses | None,
+) -> Iterator[Answer]:
+    report, start = options.on_error == "report", 0
     with data.named_in_errors():
-        prompts = source.read(report)
-        if table:
-            prompts = join_responses(prompts, table, report)
-        return operation.run(prompts, parsed), source
+        for read in pieces:
+            with _counted_from(start):
+                prompts, dropped_rows = read(report)
+                count = len(prompts.batch) + len(prompts.faults)
+                prompts = table.join(prompts, report) if table else prompts
+                answer = operation.run(prompts, options, np.arange(count) + start)
+            answer.summary.dropped_rows += dropped_rows
+            yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
+            start += count
+    if table:
+        table.warn_of_unused()
+
+
+@contextmanager
+def _counted_from(start: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if error.fault.prompt is None:
+            raise
+        raise InputError(replace(error.fault, prompt=start + error.fault.prompt)) from None
 
 
 def rank_on(
@@ -72,12 +128,12 @@ def rank_on(
     parsed = _parse(LeaderboardOptions, options, source, data)
     parsed.check_covariates(list(covariates))
     with data.named_in_errors():
-        if source.table:
-            pool = pool_table(*source.table, parsed.unranked, covariates)
+        if table := source.table():
+            pool = pool_table(*table, parsed.unranked, covariates)
         elif covariates or cluster:
             refuse("covariates" if covariates else "cluster", "these prompts have no columns")
         else:
-            pool = pool_prompts(source.read(False), parsed.unranked, parsed.covariates)
+            pool = pool_prompts(source.whole(False).prompts, parsed.unranked, parsed.covariates)
         return rank(pool, parsed), source, pool
 
 
@@ -93,7 +149,7 @@ def _parse(
             raise
 
 
-def _read_responses(responses: Input, report: bool) -> Validated:
+def _read_responses(responses: Input, report: bool) -> Responses:
     with responses.named_in_errors():
         source = responses.open()
         if source.layout != "responses":
@@ -101,4 +157,4 @@ def _read_responses(responses: Input, report: bool) -> Validated:
                 f"was read as {source.layout}, and must have one row a response; "
                 "name a column of its values, as with --responses-column reward=NAME"
             )
-        return source.read(report)
+        return Responses(source.whole(report).prompts)

@@ -19,11 +19,33 @@ _TABLE = "the table of responses"
 _log = logging.getLogger(__name__)
 
 
-def join_responses(prompts: Validated, table: Validated, report: bool) -> Validated:
-    """Match rows by prompt and name. A table without prompts speaks for every prompt."""
+class Responses:
+    """A table that is joined to one piece of an input after another."""
+
+    def __init__(self, table: Validated) -> None:
+        self._table = table
+        self._by_prompt = [*table.batch.ids[:2], *(fault.id for fault in table.faults)] != [None]
+        self._used = np.zeros(len(table.batch), bool)
+
+    def join(self, prompts: Validated, report: bool) -> Validated:
+        """Match rows by prompt and name. A table without prompts speaks for every prompt."""
+        table = self._table
+        if self._by_prompt:
+            found = _look_up([prompts.batch.ids], [table.batch.ids])
+            found = np.unique(found[found >= 0])
+            self._used[found] = True
+            table = table._replace(batch=table.batch.select(found))
+        return _join(prompts, table, self._by_prompt, report)
+
+    def warn_of_unused(self) -> None:
+        unused = self._table.batch.ids[~self._used]
+        if self._by_prompt and len(unused):
+            first = quote(unused[0])
+            _log.warning("Prompts of %s left unused: %d, such as %s", _TABLE, len(unused), first)
+
+
+def _join(prompts: Validated, table: Validated, by_prompt: bool, report: bool) -> Validated:
     batch, rows = prompts.batch, table.batch
-    ids = [*rows.ids, *(fault.id for fault in table.faults)]
-    by_prompt = ids != [None]
     if by_prompt and None in batch.ids:
         raise InputError(
             f"{_TABLE} names prompts, and this does not; add --column prompt=NAME, "
@@ -83,16 +105,12 @@ def _check_complete(batch: Batch, table: Validated, row: Ints, faults: Faults) -
 def _check_all_used(batch: Batch, rows: Batch, row: Ints, faults: Faults) -> None:
     """Dropping a response would move the others' probabilities. Dropping a prompt would not."""
     prompt = _look_up([rows.ids], [batch.ids])
-    known = prompt >= 0
     owner = rows.responses.runs.owner
-    unused = known[owner]
+    unused = np.ones(len(owner), bool)
     unused[row[row >= 0]] = False
 
     def describe(i: int) -> str:
         name = quote(rows.responses.values[i])
         return f"{name} is in {_TABLE} and has no votes; correct its name or remove its row"
 
-    faults.flag(unused, describe, None, np.append(batch.index, -1)[prompt[owner]])
-    if not known.all():
-        first = quote(rows.ids[known.argmin()])
-        _log.warning("Prompts of %s left unused: %d, such as %s", _TABLE, (~known).sum(), first)
+    faults.flag(unused, describe, None, batch.index[prompt[owner]])

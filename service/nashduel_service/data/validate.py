@@ -1,6 +1,7 @@
 """The rules on values, for every source of prompts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,11 @@ class Validated(NamedTuple):
     """The places in the input of the prompts that have vectors and no preferences."""
     rows: Sequence[int] | None = None
     """The row of each prompt, where a file has one prompt a row."""
+
+    def at(self, places: Ints) -> "Validated":
+        """The same prompts, under their places in a larger input."""
+        faults = [replace(fault, prompt=int(places[fault.prompt])) for fault in self.faults]
+        return Validated(replace(self.batch, index=places[self.batch.index]), faults)
 
 
 def validate(draft: Draft, faults: Faults) -> Validated:

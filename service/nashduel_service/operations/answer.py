@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import polars as pl
@@ -17,6 +17,8 @@ from nashduel_service.ragged import Ints
 # Polars writes JSON three times as fast, after some milliseconds spent on building a frame.
 _WORTH_A_FRAME = 500
 _ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
+
+BODY_START = b'{"results":['
 
 Tabulate = Callable[[pl.DataFrame], pl.DataFrame]
 """Turns results into the rows that a trainer loads."""
@@ -35,6 +37,11 @@ class Answer:
     faults: Sequence[Fault]
     summary: Summary
     tabulate: Tabulate | None = None
+
+    def __add__(self, other: Self) -> Self:
+        """The answer for this piece of an input and the next."""
+        parts, faults = [*self.parts, *other.parts], [*self.faults, *other.faults]
+        return replace(self, parts=parts, faults=faults, summary=self.summary + other.summary)
 
     @cached_property
     def results(self) -> pl.DataFrame:
@@ -60,13 +67,16 @@ class Answer:
 
     def to_json(self) -> bytes:
         """The REST body."""
-        summary = self.summary.model_dump_json().encode()
-        return b'{"results":[%b],"summary":%b}' % (b",".join(self.lines()), summary)
+        return b"".join([BODY_START, b",".join(self.lines()), body_end(self.summary)])
 
     def _order(self) -> pl.Series:
         """Sorts the results, followed by the failures, into the input's order."""
         failed = pl.Series([fault.prompt for fault in self.faults], dtype=pl.Int64)
         return pl.concat([*(pl.Series(part.prompts) for part in self.parts), failed]).arg_sort()
+
+
+def body_end(summary: Summary) -> bytes:
+    return b'],"summary":%b}' % summary.model_dump_json().encode()
 
 
 def _to_lines(part: Part) -> list[bytes]:

@@ -18,7 +18,7 @@ from nashduel_service.operations.answer import Answer, Part, Tabulate
 from nashduel_service.operations.columns import Column, Columns, Lists
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import Result, Summary
-from nashduel_service.ragged import Floats
+from nashduel_service.ragged import Floats, Ints
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -83,8 +83,10 @@ class Operation(Generic[OptionsT]):
     watch: Callable[[Batch, Tally, Columns], None] = lambda *_: None
     """Sees each batch with its results, as a report needs to."""
 
-    def run(self, prompts: Validated, options: OptionsT) -> Answer:
+    def run(self, prompts: Validated, options: OptionsT, places: Ints | None = None) -> Answer:
+        """`places` are those of the prompts in a larger input, if they are a piece of one."""
         prompts = require(prompts, self.needs(options), options.on_error == "report")
+        prompts = prompts if places is None else prompts.at(places)
         parts, summaries = zip(
             *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
             strict=True,

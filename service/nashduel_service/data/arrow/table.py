@@ -61,7 +61,7 @@ def open_table(stream: bytes, max_text_bytes: int) -> pa.Table:
     """The stream must have been measured, since this decompresses it."""
     with intact():
         reader = pa.ipc.open_stream(stream, options=_READING)
-        _check_columns(reader.schema)
+        check_columns(reader.schema)
         table = reader.read_all()
         table.validate()
         leaves = [leaf for column in table.columns for leaf in _leaves(*column.chunks)]
@@ -93,7 +93,7 @@ def list_lengths(lists: Any) -> Ints:
     return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
 
 
-def _check_columns(schema: pa.Schema) -> None:
+def check_columns(schema: pa.Schema) -> None:
     seen = set()
     for column in schema:
         if column.name not in _SHAPES:

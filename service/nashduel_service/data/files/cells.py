@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -19,18 +20,27 @@ _log = logging.getLogger(__name__)
 class Cells:
     """The rows of a table, grouped into prompts."""
 
-    def __init__(self, table: Table, report: bool) -> None:
+    def __init__(self, table: Table, report: bool, warned: set[str] | None = None) -> None:
+        """`warned` holds the roles that an earlier piece of the table has had a warning for."""
         self.table = table
+        self.dropped = 0
+        """The rows that a reader leaves out, and that the tally will not see as such."""
+        self._warned = set() if warned is None else warned
         self.ids: Texts = np.full(min(1, len(table.rows)), None, object)
         self.prompt: Ints = np.zeros(len(table.rows), np.int64)
         if self.has("prompt"):
             ids, self.prompt = number_texts(self.text("prompt"))
-            _warn_of_lookalikes(ids)
+            self._warn_of_lookalikes("prompt", ids)
             self.ids = ids.to_numpy()
             blank = (self.ids == "")[self.prompt]
             if blank.any():
                 raise InputError(Fault(self._empty("prompt"), row=int(table.rows[blank.argmax()])))
         self.faults = Faults(self.ids, report, tabular=True)
+
+    @cached_property
+    def order(self) -> Ints:
+        """Sorts the rows by prompt."""
+        return self.prompt.argsort(kind="stable")
 
     def has(self, role: str) -> bool:
         return role in self.table.headers
@@ -39,25 +49,26 @@ class Cells:
         self.faults.flag(broken, describe, None, self.prompt, self.table.rows)
 
     def text(self, role: str) -> pl.Series:
-        column = self.table.cells[role]
-        try:
-            return column.cast(pl.String).fill_null("")
-        except pl.exceptions.PolarsError:
-            header = quote(self.table.headers[role])
-            raise InputError(f"column {header} holds {column.dtype}; it must hold text") from None
+        return self.table.text(role)
 
-    def names(self, *roles: str, keywords: tuple[str, ...] = ()) -> tuple[Texts, Ints]:
+    def names(
+        self, *roles: str, keywords: tuple[str, ...] = (), free_text: bool = False
+    ) -> tuple[Texts, Ints]:
         """The distinct texts in some columns, and each column as indices into them.
 
         The columns of `keywords` come last, and may hold other words beside names.
+        `free_text` was written by a model: it may be empty, and may well look like another.
         """
         every = (*roles, *keywords)
         texts, codes = number_texts(pl.concat([self.text(role) for role in every]))
         columns = codes.reshape(len(every), len(self.prompt))
-        _warn_of_lookalikes(texts.head(int(columns[: len(roles)].max(initial=-1)) + 1))
+        if not free_text:
+            named = int(columns[: len(roles)].max(initial=-1)) + 1
+            self._warn_of_lookalikes(roles[0], texts.head(named))
         empty = (texts == "").to_numpy()
         for role, column in zip(every, columns, strict=True):
-            self.flag_empty(role, empty[column])
+            missing = self.table.cells[role].is_null().to_numpy() if free_text else empty[column]
+            self.flag_empty(role, missing)
         return texts.to_numpy(), columns
 
     def numbers(self, role: str) -> Floats:
@@ -71,9 +82,9 @@ class Cells:
         return values
 
     def holds(self, role: str, row: int) -> str:
-        return (
-            f"column {quote(self.table.headers[role])} holds {quote(self.table.cells[row, role])}"
-        )
+        header = self.table.headers.get(role)
+        place = "a cell" if header is None else f"column {quote(header)}"
+        return f"{place} holds {quote(self.table.cells[row, role])}"
 
     def _parse(self, role: str, texts: pl.Series) -> Floats:
         spellings, spelling = number_texts(texts)
@@ -99,14 +110,16 @@ class Cells:
     def _empty(self, role: str) -> str:
         return f"column {quote(self.table.headers[role])} is empty; fill it in or remove the row"
 
-
-def _warn_of_lookalikes(names: pl.Series) -> None:
-    """Names are exact, so say when two may be one name typed in two ways."""
-    looks = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
-    repeated = looks.filter(looks.is_duplicated())
-    if len(repeated):
-        first, second = map(quote, names.filter(looks == repeated[0]).head(2))
-        _log.warning("%s and %s look alike, and are kept as two names", first, second)
+    def _warn_of_lookalikes(self, role: str, names: pl.Series) -> None:
+        """Names are exact, so say when two may be one name typed in two ways."""
+        if role in self._warned:
+            return
+        looks = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+        repeated = looks.filter(looks.is_duplicated())
+        if len(repeated):
+            first, second = map(quote, names.filter(looks == repeated[0]).head(2))
+            _log.warning("%s and %s look alike, and are kept as two names", first, second)
+            self._warned.add(role)
 
 
 def _could_be_thousands(texts: pl.Series, decimal_point: bool) -> Flags:

@@ -14,7 +14,7 @@ def read_counts(cells: Cells) -> Draft:
     """Each count becomes one vote of that weight."""
     names, (a, b) = cells.names("a", "b")
     roles = list(filter(cells.has, _SHARES))
-    order = cells.prompt.argsort(kind="stable")
+    order = cells.order
     counts = np.array([_count(cells, role) for role in roles]).T[order]
     # A row's first count stays even at 0, to name its pair. A self-comparison is dropped once.
     kept = (counts > 0) & (a != b)[order, None]

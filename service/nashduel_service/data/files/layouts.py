@@ -5,22 +5,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nashduel_service.data.batch import Draft, Marks, Votes
-from nashduel_service.data.files import responses
+from nashduel_service.data.batch import Draft, Marks
+from nashduel_service.data.files import pairs, responses
 from nashduel_service.data.files.cells import Cells
 from nashduel_service.data.files.counts import read_counts
 from nashduel_service.ragged import Floats, Ints, Texts, changes
 
+
+def _sides(role: str, *patterns: str) -> dict[str, tuple[str, ...]]:
+    """A role for each side, whose usual names hold the side as a letter, a digit or a word."""
+    sides = {"a": ("a", "1", "left"), "b": ("b", "2", "right")}
+    return {
+        f"{role}_{side}": tuple(pattern.format(mark) for pattern in patterns for mark in marks)
+        for side, marks in sides.items()
+    }
+
+
 # Where a table has several of a role's names, the earliest here is taken.
 ROLES: Mapping[str, tuple[str, ...]] = {
-    "prompt": ("prompt_id", "question_id", "prompt"),
-    "a": ("a", "model_a", "response_a", "left"),
-    "b": ("b", "model_b", "response_b", "right"),
+    "prompt": ("prompt_id", "question_id", "segment_id", "prompt", "question", "instruction"),
+    "a": ("a", "model_a", "response_a", "left", "model_1", "response_1", "system1_id"),
+    "b": ("b", "model_b", "response_b", "right", "model_2", "response_2", "system2_id"),
     "winner": ("winner",),
     "weight": ("weight",),
-    "wins_a": ("wins_a",),
-    "wins_b": ("wins_b",),
-    "ties": ("ties",),
+    **_sides("wins", "wins_{}", "{}_wins", "winner_model_{}"),
+    "ties": ("ties", "draws", "tie", "winner_tie"),
+    "probability": ("probability", "prob", "p", "probability_a", "prob_a", "p_a"),
+    "chosen": ("chosen", "chosen_response", "response_chosen", "winner"),
+    "rejected": ("rejected", "rejected_response", "response_rejected", "loser"),
+    **_sides("rank", "rank_{}", "{}_rank", "system{}_rank"),
+    **_sides("score", "score_{}", "{}_score", "rating_{}"),
+    "ranking": ("ranking_id",),
     "labeller": ("ranking_id", "labeller", "labeler", "annotator", "judge", "worker", "voter"),
     "response": ("response", "model", "system", "item"),
     "rank": ("rank",),
@@ -45,6 +60,10 @@ class Layout:
         short = self.any_of[:1] if set(self.any_of).isdisjoint(roles) else ()
         return [role for role in (*self.required, *short) if role not in roles]
 
+    def is_countable(self, roles: Collection[str]) -> bool:
+        """Whether equal rows can be one row with more weight."""
+        return "weight" in self.optional and "ranking" not in roles
+
 
 def plain(name: str) -> str:
     """A header or a keyword without its letter case, spaces and punctuation."""
@@ -53,18 +72,7 @@ def plain(name: str) -> str:
 
 def _read_votes(cells: Cells) -> Draft:
     names, (a, b, winner) = cells.names("a", "b", keywords=("winner",))
-    share = _shares(cells, names, a, b, winner)
-    weight = cells.numbers("weight") if cells.has("weight") else np.ones(len(a))
-    order = cells.prompt.argsort(kind="stable")
-    votes = Votes(
-        cells.prompt[order],
-        cells.table.rows[order],
-        a[order],
-        b[order],
-        share[order],
-        weight[order],
-    )
-    return Draft(cells.ids, names, {"comparisons": np.arange(len(cells.ids))}, votes=votes)
+    return pairs.as_votes(cells, names, a, b, _shares(cells, names, a, b, winner))
 
 
 def _shares(cells: Cells, names: Texts, a: Ints, b: Ints, winner: Ints) -> Floats:
@@ -112,6 +120,7 @@ def _read_ballots(cells: Cells) -> Draft:
     return Draft(cells.ids, names, {"rankings": np.arange(len(cells.ids))}, marks=marks)
 
 
+_OF_PAIRS = ("prompt", "weight", "ranking")
 RESPONSES = Layout(
     "responses",
     ("response",),
@@ -122,6 +131,10 @@ RESPONSES = Layout(
 LAYOUTS = (
     Layout("votes", ("a", "b", "winner"), ("prompt", "weight"), _read_votes),
     Layout("counts", ("a", "b", "wins_a", "wins_b"), ("prompt", "ties"), read_counts),
+    Layout("judge output", ("a", "b", "probability"), ("prompt",), pairs.read_judgements),
+    Layout("ranked pairs", ("a", "b", "rank_a", "rank_b"), _OF_PAIRS, pairs.read_scored_pairs),
+    Layout("scored pairs", ("a", "b", "score_a", "score_b"), _OF_PAIRS, pairs.read_scored_pairs),
+    Layout("chosen and rejected", ("chosen", "rejected"), ("prompt", "weight"), pairs.read_choices),
     Layout("rankings", ("labeller", "response", "rank"), ("prompt",), _read_ballots),
     Layout("ratings", ("labeller", "response", "score"), ("prompt",), _read_ballots),
     RESPONSES,

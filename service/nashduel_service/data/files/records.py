@@ -1,64 +1,102 @@
 """JSON and JSON Lines, which hold a request, prompts, or the rows of a table."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
+from operator import methodcaller
+from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from nashduel_service.data.decode import split_request, well_formed
+from nashduel_service.data.files.blocks import Block, Prompts, Reading, Rows
+from nashduel_service.data.files.dialogues import SPOKEN
+from nashduel_service.data.files.frames import are_prompts
+from nashduel_service.data.files.recognise import recognise, unrecognised
+from nashduel_service.data.files.unpack import Text
 from nashduel_service.errors import Fault, InputError
+from nashduel_service.ragged import Ints
 
+Texts = Sequence[msgspec.Raw | bytes]
+
+_MAX_DOCUMENT_CHARACTERS = 2**29
+_RECORDS_A_BLOCK = 2**16
+_REMEDY = "save it as JSON Lines, with one record a line"
 _RECORD = msgspec.json.Decoder(dict[str, Any], float_hook=str)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_LINE_AND_MORE = re.compile(r"\s*+\{[^\n]*\}[^\S\n]*+\n\s*+\S")
+_REQUEST = re.compile(r'"prompts"\s*:')
 
 
-class Records(NamedTuple):
-    texts: Sequence[msgspec.Raw | bytes]
-    rows: Sequence[int] | None
-    """Each record's line, or its place in an array. A request's prompts have none."""
-    options: dict[str, Any]
+def read_json(text: Text, reading: Reading) -> Iterator[Block]:
+    if _LINE_AND_MORE.match(text.ahead):
+        yield from _read_records(_lines(text), reading)
+        return
+    document = text.whole(_MAX_DOCUMENT_CHARACTERS, _REMEDY)
+    if _LINE_AND_MORE.match(document):
+        yield from _read_records(_lines(text), reading)
+    elif re.match(r"\s*\[", document):
+        yield from _read_records(_items(document), reading)
+    elif _REQUEST.search(document):
+        prompts, options = split_request(document.encode())
+        yield Prompts(prompts, options=options)
+    else:
+        row = document.count("\n", 0, len(document) - len(document.lstrip())) + 1
+        yield from _read_records(iter([([document.encode()], np.array([row]))]), reading)
 
 
-def split_records(text: bytes) -> Records:
-    if text.lstrip().startswith(b"["):
-        with well_formed():
-            items = msgspec.json.decode(text, type=list[msgspec.Raw])
-        return Records(items, range(1, len(items) + 1), {})
-
-    lines = {row: line for row, line in enumerate(text.split(b"\n"), start=1) if line.strip()}
-    first = next(iter(lines.values()), b"").strip()
-    if len(lines) != 1 and first.endswith(b"}"):
-        return Records(list(lines.values()), list(lines), {})
-    if b'"prompts"' not in text:
-        return Records([text], [next(iter(lines))], {})
-    prompts, options = split_request(text)
-    return Records(prompts, None, options)
+def _lines(text: Text) -> Iterator[tuple[Texts, Ints]]:
+    row = 1
+    for block in text.blocks(lambda ahead: ahead.rfind("\n") + 1, _REMEDY):
+        lines = block.encode().split(b"\n")
+        filled = np.fromiter(map(bool, map(bytes.strip, lines)), bool, len(lines))
+        if filled.any():
+            yield list(compress(lines, filled)), filled.nonzero()[0] + row
+        row += len(lines) - 1
 
 
-def first_keys(records: Records) -> list[str]:
-    if not records.texts or records.rows is None:
-        return []
-    with well_formed(row=records.rows[0]):
-        return list(_MEMBERS.decode(records.texts[0]))
+def _items(document: str) -> Iterator[tuple[Texts, Ints]]:
+    with well_formed():
+        items = msgspec.json.decode(document, type=list[msgspec.Raw])
+    for start in range(0, max(1, len(items)), _RECORDS_A_BLOCK):
+        texts = items[start : start + _RECORDS_A_BLOCK]
+        yield texts, np.arange(len(texts)) + start + 1
 
 
-class Objects:
-    """Records as the columns of a table. Numbers stay as they were written."""
+def _read_records(blocks: Iterator[tuple[Texts, Ints]], reading: Reading) -> Iterator[Block]:
+    first = texts, rows = next(blocks)
+    with well_formed(row=int(rows.min(initial=2**62))):
+        prompts = not texts or are_prompts(list(_MEMBERS.decode(texts[0])), reading.chosen)
+    keys: dict[str, None] = {}
+    for texts, rows in chain([first], blocks):
+        yield Prompts(texts, rows) if prompts else _as_table(texts, rows, keys, reading)
 
-    def __init__(self, texts: Sequence[msgspec.Raw | bytes], rows: Sequence[int]) -> None:
-        self._rows = rows
-        self._objects: list[dict[str, Any]] = []
-        try:
-            self._objects.extend(map(_RECORD.decode, texts))
-        except (ValueError, RecursionError):
-            with well_formed(row=rows[len(self._objects)]):
-                raise
-        self.keys = list({key: None for record in self._objects for key in record})
 
-    def column(self, key: str) -> pl.Series:
-        values = [record.get(key) for record in self._objects]
-        for row, value in zip(self._rows, values, strict=True):
-            if isinstance(value, list | dict):
-                raise InputError(Fault("must be a text or a number", key, row=row))
-        return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: Reading) -> Rows:
+    """Numbers stay as they were written. `keys` gathers those of the file so far."""
+    records: list[dict[str, Any]] = []
+    try:
+        records.extend(map(_RECORD.decode, texts))
+    except (ValueError, RecursionError):
+        with well_formed(row=int(rows[len(records)])):
+            raise
+    keys |= dict.fromkeys(chain.from_iterable(records))
+    names = list(keys)
+    match = recognise(names, reading.chosen)
+    if match is None:
+        raise unrecognised([names], reading.chosen)
+
+    def column(role: str) -> pl.Series:
+        key = names[match.columns[role]]
+        values = list(map(methodcaller("get", key), records))
+        if not {list, dict}.isdisjoint(map(type, values)):
+            nested = np.isin(np.array(list(map(type, values))), [list, dict]).nonzero()[0]
+            if role not in SPOKEN:
+                raise InputError(Fault("must be a text or a number", key, row=int(rows[nested[0]])))
+            for index in nested.tolist():
+                values[index] = msgspec.json.encode(values[index]).decode()
+        return pl.Series(values, dtype=pl.String, strict=False)
+
+    return Rows.of(match, names, column, rows)

@@ -28,7 +28,7 @@ def read_responses(cells: Cells) -> Draft:
         repeats(cells.prompt * len(names) + response),
         lambda i: f"{cells.holds('response', i)} again; give each response of a prompt one row",
     )
-    order = cells.prompt.argsort(kind="stable")
+    order = cells.order
     prompts = np.arange(len(cells.ids))
     sizes = Runs(np.bincount(cells.prompt, minlength=len(prompts)))
     lines = {

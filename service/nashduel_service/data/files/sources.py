@@ -1,168 +1,115 @@
-"""Opens a path or a frame, and sends its contents to the reader for their format."""
+"""An opened input, which gives its prompts a piece at a time or all at once."""
 
-import gzip
-import io
-import os
-import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
-import polars as pl
 
-from nashduel_service.data.decode import Prompt
-from nashduel_service.data.fields import FORMS
+from nashduel_service.data.files.blocks import Block, Prompts, Rows
 from nashduel_service.data.files.cells import Cells
-from nashduel_service.data.files.delimited import read_delimited
+from nashduel_service.data.files.dialogues import as_texts
 from nashduel_service.data.files.layouts import Layout
-from nashduel_service.data.files.recognise import check_roles, recognise, unrecognised
-from nashduel_service.data.files.records import Objects, Records, first_keys, split_records
+from nashduel_service.data.files.listed import cut, read_listed, to_texts
+from nashduel_service.data.files.regroup import regroup
 from nashduel_service.data.files.table import Table
-from nashduel_service.data.prompts import read_prompts
 from nashduel_service.data.validate import Validated, validate
-from nashduel_service.errors import InputError, quote
-from nashduel_service.ragged import Ints
-
-_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_DELIMITED_SUFFIXES = {".csv", ".tsv"}
+from nashduel_service.errors import Fault, InputError, quote
 
 
-@dataclass(frozen=True)
+class Piece(NamedTuple):
+    """Whole prompts, numbered from 0."""
+
+    prompts: Validated
+    dropped_rows: int = 0
+    """Those that never reached the prompts."""
+
+
+Unread = Callable[[bool], Piece]
+"""Validates a piece. Given True, it reports the bad prompts instead of raising."""
+
+
 class Source:
-    layout: str
-    read: Callable[[bool], Validated]
-    """Validate the prompts; given True, report the bad ones instead of raising."""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The column that plays each role."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """The options of a saved request."""
-    table: tuple[Layout, Table] | None = None
-    """If the input is one."""
+    """It can be read once: by `pieces`, `whole` or `table`."""
+
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        first = next(blocks)
+        self._blocks = chain([first], (_like(first, block) for block in blocks))
+        self.layout = _name(first)
+        self.columns: Mapping[str, str] = {}
+        """The column that plays each role."""
+        self.ignored: Sequence[str] = ()
+        self.options: Mapping[str, Any] = {}
+        """The options of a saved request."""
+        self._layout: Layout | None = None
+        if isinstance(first, Prompts):
+            self.options = first.options
+            return
+        tables = as_texts(block.table for block in self._blocks if isinstance(block, Rows))
+        table = next(tables)
+        self._layout, self._tables = first.layout, chain([table], tables)
+        self.columns, self.ignored = table.headers, first.ignored
+
+    def pieces(self, advance: Callable[[float], None]) -> Iterator[Unread]:
+        """There is at least one. `advance` takes the share handed out, if reading came first."""
+        if self._layout is None:
+            for block in chain.from_iterable(map(cut, self._listed())):
+                yield partial(_read_prompts, block)
+            return
+        warned: set[str] = set()
+        for table in regroup(self._tables, self._layout.is_countable(self.columns), advance):
+            yield partial(read_rows, self._layout, table, warned)
+
+    def whole(self, report: bool) -> Piece:
+        if whole := self.table():
+            return read_rows(*whole, set(), report)
+        blocks = list(self._listed())
+        if len(blocks) == 1:
+            return _read_prompts(blocks[0], report)
+        texts = [*chain.from_iterable(map(to_texts, blocks))]
+        rows = np.concatenate([block.rows for block in blocks if block.rows is not None])
+        return _read_prompts(Prompts(texts, rows), report)
+
+    def table(self) -> tuple[Layout, Table] | None:
+        """All of the rows, unless the input lists prompts."""
+        return self._layout and (self._layout, Table.join(list(self._tables)))
+
+    def _listed(self) -> Iterator[Prompts]:
+        return (block for block in self._blocks if isinstance(block, Prompts))
 
 
-def open_source(data: Any, chosen: Mapping[str, str], encoding: str) -> Source:
-    """`chosen` names the column of any role."""
-    check_roles(chosen)
-    if isinstance(data, str | os.PathLike):
-        return _open_file(Path(data), chosen, encoding)
-    if isinstance(data, pl.LazyFrame):
-        data = data.collect()
-    if hasattr(data, "iloc"):
-        return _open_pandas(data, chosen)
-    if isinstance(data, pl.DataFrame) or hasattr(data, "__arrow_c_stream__"):
-        return _open_frame(pl.DataFrame(data), chosen)
-    raise InputError(f"give a path, a data frame or an Arrow table, not a {type(data).__name__}")
+def read_rows(layout: Layout, table: Table, warned: set[str], report: bool) -> Piece:
+    cells = Cells(table, report, warned)
+    return Piece(validate(layout.read(cells), cells.faults), cells.dropped)
 
 
-def _open_file(path: Path, chosen: Mapping[str, str], encoding: str) -> Source:
-    content = _read_bytes(path)
-    if content.startswith(b"PAR1"):
-        return _open_frame(_read_parquet(content), chosen)
-    if content.startswith(np.lib.format.MAGIC_PREFIX):
-        return _open_matrix(content)
-
-    text = _decode(content, encoding)
-    if not text or text.isspace():
-        raise InputError("is empty")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    looks_like_json = suffix not in _DELIMITED_SUFFIXES and text.lstrip().startswith(("{", "["))
-    if suffix in _JSON_SUFFIXES or looks_like_json:
-        return _open_records(split_records(text.encode()), chosen)
-    return _from_table(*read_delimited(text, chosen))
+def _read_prompts(block: Prompts, report: bool) -> Piece:
+    return Piece(read_listed(block, report))
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError("the gzip data are damaged or cut short") from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from None
+def _name(block: Block) -> str:
+    return block.layout.name if isinstance(block, Rows) else block.name
 
 
-def _decode(content: bytes, encoding: str) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
-    except UnicodeError:
-        message = f"is not {encoding} text; save it as UTF-8, or name its encoding with --encoding"
-        raise InputError(message) from None
-    except LookupError:
-        raise InputError(f"{quote(encoding)} is not an encoding; try cp1252 or utf-16") from None
+def _like(first: Block, block: Block) -> Block:
+    """A later block, under the first one's headers."""
+    if isinstance(first, Prompts) and isinstance(block, Prompts):
+        if block.options == first.options:
+            return block
+        raise _unlike(block, "has other options than the first request; make them the same")
+    if isinstance(first, Prompts) or isinstance(block, Prompts) or block.layout != first.layout:
+        raise _unlike(block, f"holds {_name(block)}, after {_name(first)}; read them separately")
+    if not len(block.table.rows):
+        return replace(first, table=first.table.filter(np.zeros(len(first.table.rows), bool)))
+    headers = {**block.table.headers, **first.table.headers}
+    for role in first.table.headers.keys() ^ block.table.headers.keys():
+        message = f"column {quote(headers[role])} is only in part of the input; give it throughout"
+        raise _unlike(block, message)
+    return block
 
 
-def _read_parquet(content: bytes) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(content)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError("the Parquet data are damaged or cut short") from None
-
-
-def _open_matrix(content: bytes) -> Source:
-    try:
-        matrix = np.load(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, EOFError):
-        raise InputError("is not a NumPy array of numbers") from None
-    if matrix.dtype.kind not in "fiu":
-        raise InputError(f"holds {matrix.dtype}; save probabilities as floats or wins as integers")
-    form = "probabilities" if matrix.dtype.kind == "f" else "wins"
-    return Source(form, partial(read_prompts, [msgspec.json.encode({form: matrix.tolist()})]))
-
-
-def _open_records(records: Records, chosen: Mapping[str, str]) -> Source:
-    keys = first_keys(records)
-    if records.rows is None or not records.texts or _are_prompts(keys, chosen):
-        read = partial(read_prompts, records.texts, rows=records.rows)
-        return Source("prompts", read, options=records.options)
-    objects = Objects(records.texts, records.rows)
-    return _from_columns(objects.keys, objects.column, np.array(records.rows), chosen)
-
-
-def _open_pandas(frame: Any, chosen: Mapping[str, str]) -> Source:
-    """Convert only the columns in use, since the others may hold anything."""
-    headers = list(map(str, frame.columns))
-    if match := recognise(headers, chosen):
-        frame = frame.iloc[:, sorted(set(match.columns.values()))]
-    try:
-        converted = pl.from_pandas(frame)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"give each column one type, as with astype(str): {error}") from None
-    return _open_frame(converted, chosen)
-
-
-def _open_frame(frame: pl.DataFrame, chosen: Mapping[str, str]) -> Source:
-    rows = np.arange(len(frame)) + 1
-    if not _are_prompts(frame.columns, chosen):
-        return _from_columns(frame.columns, frame.get_column, rows, chosen)
-    known = [name for name in frame.columns if name in Prompt.__struct_fields__]
-    texts = frame.select(known).write_ndjson().encode().splitlines()
-    return Source("prompts", partial(read_prompts, texts, rows=rows.tolist()))
-
-
-def _are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
-    has_form = not {*FORMS, "responses", "rewards", "policy_logprobs", "counts"}.isdisjoint(headers)
-    return has_form and not chosen and recognise(headers, chosen) is None
-
-
-def _from_columns(
-    names: Sequence[str], column: Callable[[str], pl.Series], rows: Ints, chosen: Mapping[str, str]
-) -> Source:
-    match = recognise(names, chosen)
-    if match is None:
-        raise unrecognised([names], chosen)
-    headers = {role: names[index] for role, index in match.columns.items()}
-    cells = pl.DataFrame({role: column(header) for role, header in headers.items()})
-    filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
-    return _from_table(match.layout, Table(cells.filter(filled), rows[filled], headers))
-
-
-def _from_table(layout: Layout, table: Table) -> Source:
-    def read(report: bool) -> Validated:
-        cells = Cells(table, report)
-        return validate(layout.read(cells), cells.faults)
-
-    return Source(layout.name, read, table.headers, table=(layout, table))
+def _unlike(block: Block, message: str) -> InputError:
+    rows = block.table.rows if isinstance(block, Rows) else block.rows
+    return InputError(Fault(message, row=int(rows[0]) if rows is not None and len(rows) else None))

@@ -1,12 +1,17 @@
 """A user's table, with its columns known by the roles that they play."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from nashduel_service.ragged import Ints
+from nashduel_service.errors import InputError, quote
+from nashduel_service.ragged import Flags, Ints
+
+COPIES = "number of copies"
+"""A column of `cells`, once equal rows have been merged."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,39 @@ class Table:
     """The owner's name for each role's column."""
     decimal_point: bool = True
     """False where the file's separator suggests that 1.234 may be a thousand and more."""
+
+    @classmethod
+    def join(cls, tables: Sequence[Self]) -> Self:
+        """The rows of all. Where shards give a column different types, it takes one for both."""
+        tables = [table for table in tables if len(table.rows)] or tables[:1]
+        if len(tables) == 1:
+            return tables[0]
+        try:
+            cells = pl.concat((table.cells for table in tables), how="diagonal_relaxed")
+        except pl.exceptions.PolarsError:
+            raise InputError("a column's type differs between the files; give it one") from None
+        rows = np.concatenate([table.rows for table in tables])
+        return cls(cells, rows, tables[0].headers, all(table.decimal_point for table in tables))
+
+    @property
+    def copies(self) -> Ints | None:
+        return self.cells[COPIES].fill_null(1).to_numpy() if COPIES in self.cells else None
+
+    def filter(self, kept: Flags) -> Self:
+        if kept.all():
+            return self
+        return replace(self, cells=self.cells.filter(kept), rows=self.rows[kept])
+
+    def text(self, role: str) -> pl.Series:
+        column = self.cells[role]
+        try:
+            if column.dtype.is_float():
+                # pandas turns 7 into 7.0 in a column with a gap, and so in some shards only.
+                return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0").fill_null("")
+            return column.cast(pl.String).fill_null("")
+        except pl.exceptions.PolarsError:
+            header = quote(self.headers[role])
+            raise InputError(f"column {header} holds {column.dtype}; it must hold text") from None
 
 
 def number_texts(texts: pl.Series) -> tuple[pl.Series, Ints]:

@@ -1,0 +1,119 @@
+"""Tables with typed columns: Parquet, Arrow and data frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data.decode import Prompt
+from nashduel_service.data.fields import FORMS
+from nashduel_service.data.files.blocks import Block, Prompts, Reading, Rows
+from nashduel_service.data.files.matrix import is_matrix, read_matrix
+from nashduel_service.data.files.recognise import Match, recognise, unrecognised
+from nashduel_service.data.files.unpack import check_expansion, peek, size_of
+from nashduel_service.errors import InputError
+from nashduel_service.limits import MAX_RESPONSES
+from nashduel_service.ragged import Ints
+
+_ROWS_A_BLOCK = 2**17
+_NESTED_ROWS_A_BLOCK = 2**13
+
+
+def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Block]:
+    with _intact("Parquet"):
+        yield from _read_lazily(pl.scan_parquet(file), reading, size_of(file))
+
+
+def read_arrow(file: IO[bytes], reading: Reading) -> Iterator[Block]:
+    with _intact("Arrow"):
+        if peek(file, 6) == b"ARROW1":
+            yield from _read_lazily(pl.scan_ipc(file), reading, size_of(file))
+        else:
+            yield from _read_lazily(pl.read_ipc_stream(file).lazy(), reading, size_of(file))
+
+
+def read_frame(data: Any, reading: Reading) -> Iterator[Block]:
+    if isinstance(data, pl.LazyFrame):
+        return _read_lazily(data, reading)
+    if hasattr(data, "iloc"):
+        data = _from_pandas(data, reading.chosen)
+    elif not hasattr(data, "__arrow_c_stream__"):
+        kind = type(data).__name__
+        raise InputError(f"give a path, a data frame or an Arrow table, not a {kind}")
+    frame = pl.DataFrame(data)
+    return iter([block_of(frame, np.arange(len(frame)) + 1, reading)])
+
+
+def block_of(frame: pl.DataFrame, rows: Ints, reading: Reading) -> Block:
+    names = frame.columns
+    if match := recognise(names, reading.chosen):
+        return _rows(match, names, frame, rows)
+    if are_prompts(names, reading.chosen):
+        return Prompts(frame.select(_fields_among(names)), rows)
+    flat = names and not any(dtype.is_nested() for dtype in frame.dtypes)
+    if flat and not reading.chosen and is_matrix(names, frame[:, 0].cast(pl.String).to_list()):
+        return read_matrix(names, frame.cast(pl.String), rows, reading, decimal_point=True)
+    raise unrecognised([names], reading.chosen)
+
+
+def are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
+    has_form = not {*FORMS, "responses", "rewards", "policy_logprobs", "counts"}.isdisjoint(headers)
+    return has_form and not chosen and recognise(headers, chosen) is None
+
+
+def _fields_among(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in Prompt.__struct_fields__]
+
+
+def _rows(match: Match, names: Sequence[str], frame: pl.DataFrame, rows: Ints) -> Rows:
+    return Rows.of(match, names, lambda role: frame[names[match.columns[role]]], rows)
+
+
+def _read_lazily(
+    scan: pl.LazyFrame, reading: Reading, packed: int | None = None
+) -> Iterator[Block]:
+    """Read only the columns in use, a block at a time. `packed` is the size of a file."""
+    schema = scan.collect_schema()
+    names = schema.names()
+    match = recognise(names, reading.chosen)
+    total = scan.select(pl.len()).collect().item()
+    if not total or not (match or are_prompts(names, reading.chosen)):
+        frame = scan.head(MAX_RESPONSES + 1).collect()
+        yield block_of(frame, np.arange(len(frame)) + 1, reading)
+        return
+
+    used = [names[i] for i in set(match.columns.values())] if match else _fields_among(names)
+    nested = any(schema[name].is_nested() for name in used)
+    step = _NESTED_ROWS_A_BLOCK if nested else _ROWS_A_BLOCK
+    done, unpacked = 0, total * len(used)
+    for frame in scan.select(pl.selectors.by_name(used)).collect_batches(chunk_size=step):
+        if packed is not None:
+            unpacked += frame.estimated_size()
+            check_expansion(int(unpacked), packed)
+        rows = np.arange(len(frame)) + done + 1
+        done += len(frame)
+        reading.advance(done / total)
+        yield _rows(match, names, frame, rows) if match else Prompts(frame, rows)
+
+
+def _from_pandas(frame: Any, chosen: Mapping[str, str]) -> pl.DataFrame:
+    """Convert only the columns in use, since the others may hold anything."""
+    headers = list(map(str, frame.columns))
+    if match := recognise(headers, chosen):
+        frame = frame.iloc[:, sorted(set(match.columns.values()))]
+    elif len(frame) == len(headers) and is_matrix(headers, list(map(str, frame.index))):
+        frame = frame.reset_index(names="")
+    try:
+        return pl.from_pandas(frame)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"give each column one type, as with astype(str): {error}") from None
+
+
+@contextmanager
+def _intact(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise InputError(f"the {name} data are damaged or cut short") from None
