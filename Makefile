@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 # With the outside programs at hand, in a network that has nothing but loopback.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
-.PHONY: serve test lint bench sweep check-leaderboard check-chart check-replicas openapi pin
+.PHONY: serve test lint bench sweep misfit-level check-leaderboard check-chart check-replicas openapi pin
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -35,6 +35,9 @@ check-chart: $(VENV)/.installed-dev $(VENV)/tools
 
 check-replicas: $(VENV)/.installed-dev $(VENV)/tools
 	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_replicas.py
+
+misfit-level: $(VENV)/.installed-dev
+	$(BIN)/python tests/misfit_level.py
 
 openapi: $(VENV)/.installed-dev
 	$(BIN)/nashduel openapi > openapi.json

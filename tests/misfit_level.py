@@ -7,15 +7,16 @@ import sys
 from functools import partial
 
 import numpy as np
-from labelling import rankings, votes
 
+from labelling import rankings, votes
 from nashduel_service.engine.compilation import cache_on_disk
+from nashduel_service.engine.device import compute_in_calling_thread
 from nashduel_service.operations.misfit import examine
 
 # A design, and the numbers of prompts to pool.
 DESIGNS = {
-    "sparse votes": (partial(votes, responses=8, a_pair=1.5, ties=0.2), (1, 30, 2000)),
-    "many votes": (partial(votes, responses=6, a_pair=30, ties=0.2), (1, 100)),
+    "sparse votes": (partial(votes, responses=8, a_pair=1.5, ties=0.2), (8, 100, 2000)),
+    "many votes": (partial(votes, responses=6, a_pair=30, ties=0.2), (1,)),
     "large table": (partial(votes, responses=60, a_pair=2, ties=0.2), (1,)),
     "sparse rankings": (partial(rankings, responses=10, ballots=5, length=5, ties=0.3), (30, 2000)),
     "near ties": (
@@ -39,13 +40,14 @@ def p_values(design, prompts, data_sets):
 
 
 if __name__ == "__main__":
+    compute_in_calling_thread()
     cache_on_disk()
     data_sets, *names = sys.argv[1:] or [1000]
     print("| Design | Prompts | Data sets | Rejected at 5% | Mean p |\n| --- |" + " ---: |" * 4)
     for name in names or DESIGNS:
         design, sizes = DESIGNS[name]
         for prompts in sizes:
-            p = p_values(design, prompts, int(data_sets) // (5 if prompts > 100 else 1))
+            p = p_values(design, prompts, int(data_sets) // (4 if prompts > 100 else 1))
             row = (
                 name,
                 f"{prompts:,}",

@@ -7,6 +7,7 @@ from rich.console import Group
 from nashduel_service.cli.layout import Paragraphs, heading, prompt_name, table
 from nashduel_service.operations.analyze import AnalyzeSummary
 from nashduel_service.operations.answer import Answer
+from nashduel_service.operations.misfit import MisfitTest
 
 
 def analysis(answer: Answer) -> Paragraphs:
@@ -15,9 +16,30 @@ def analysis(answer: Answer) -> Paragraphs:
     yield heading(summary.finding)
     if summary.prompts:
         yield table(_counts(summary), "left", "right", "right")
+    if summary.misfit and summary.misfit.prompts:
+        yield Group(
+            heading("Is the misfit real?"), table(_misfit(summary.misfit), "left", "right", "right")
+        )
+    elif not summary.misfit and summary.with_cycle:
+        yield "Noise makes cycles too. To test whether these are real, add --misfit."
     if summary.worst:
         worst = ((prompt_name(m.prompt, m.id), f"{m.misspecification:.4f}") for m in summary.worst)
         yield Group(heading("Worst fitted, by misspecification"), table(worst, "left", "right"))
+
+
+def _misfit(test: MisfitTest) -> Iterable[tuple[str, ...]]:
+    yield "", "Observed", "Noise alone"
+    rows = {
+        "Mean misspecification, in nats": (test.misspecification, ".4f"),
+        "Cyclic triples": (test.cyclic_triples, ",.1f"),
+        "Prompts with a cycle": (test.with_cycle, ",.1f"),
+    }
+    for label, (found, style) in rows.items():
+        if found:
+            yield label, format(found.observed, style), format(found.noise, style)
+    yield "Prompts tested together", f"{test.prompts:,}", ""
+    yield "Prompts with the votes to be tested alone", f"{test.tested_alone:,}", ""
+    yield "  whose own misfit is real", f"{test.discoveries:,}", ""
 
 
 def _counts(summary: AnalyzeSummary) -> Iterable[tuple[str, ...]]:

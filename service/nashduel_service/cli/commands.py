@@ -61,6 +61,13 @@ COMMANDS = {
             str | None, typer.Option(help="exact (the default), or a method of mirror descent.")
         ],
         max_steps=Annotated[int | None, typer.Option(help="The most steps that it takes.")],
+        misfit=Annotated[
+            bool | None, typer.Option("--misfit", help="Test whether the misfit is real or noise.")
+        ],
+        seed=Annotated[int | None, typer.Option(help="Decides that test's draws; 0 by default.")],
+        false_discovery_rate=Annotated[
+            float | None, typer.Option(help="For its tests of single prompts; 0.05 by default.")
+        ],
     ),
     "targets": _command(
         "targets",

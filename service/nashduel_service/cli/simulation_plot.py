@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-import os
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from nashduel_service.cli.output import check_destination, draft_of
 from nashduel_service.cli.simulation_summary import TITLES, measured
 from nashduel_service.errors import InputError
 from nashduel_service.operations.simulations.schema import Estimate, Simulation, Simulations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Points = list[tuple[Simulation, Estimate]]
 
@@ -27,15 +25,13 @@ _WIDE = 25
 
 def check(path: Path) -> None:
     """Refuse a plot that cannot be made, before anything is computed."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"the plot must end in one of {', '.join(_FORMATS)}", str(path))
-    if not os.access(path.parent, os.W_OK):
-        raise InputError("its folder does not exist, or cannot be written to", str(path))
+    check_destination(path, suffixes=_FORMATS)
     if not find_spec("matplotlib"):
         raise InputError("--plot needs matplotlib: pip install 'nashduel[plot]'")
 
 
 def write(answer: Simulations, path: Path) -> None:
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     panels = measured(answer)
@@ -55,23 +51,9 @@ def write(answer: Simulations, path: Path) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
-    _save(figure, path)
-
-
-def _save(figure: Figure, path: Path) -> None:
-    """Whole or not at all, and the same bytes for the same figure."""
-    from matplotlib import rc_context
-
-    metadata = {"Date": None} if path.suffix.lower() == ".svg" else None
-    try:
-        with (
-            TemporaryDirectory(prefix=".nashduel-", dir=path.parent) as folder,
-            rc_context({"svg.hashsalt": "nashduel", "svg.fonttype": "none"}),
-        ):
-            figure.savefig(draft := Path(folder, f"plot{path.suffix.lower()}"), metadata=metadata)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
+    kind = path.suffix.lower()[1:]
+    with draft_of(path) as draft, rc_context({"svg.hashsalt": "nashduel", "svg.fonttype": "none"}):
+        figure.savefig(draft, format=kind, metadata={"Date": None} if kind == "svg" else None)
 
 
 def _draw(axes: Axes, points: Points, across: str, within: str, slopes: bool) -> None:

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.operations import bradley_terry, nash, tournaments
-from nashduel_service.operations.operation import Findings, Games, Operation, count
+from nashduel_service.operations import bradley_terry, misfit_option, nash, tournaments
+from nashduel_service.operations.misfit import MisfitTest
+from nashduel_service.operations.operation import Findings, Games, count
 from nashduel_service.operations.results import Schema
 from nashduel_service.ragged import Flags
 
@@ -15,7 +16,9 @@ from nashduel_service.ragged import Flags
 _EQUAL_TARGETS = 1e-6
 
 
-class AnalyzeOptions(nash.NashOptions, bradley_terry.BradleyTerryOptions):
+class AnalyzeOptions(
+    misfit_option.MisfitOptions, nash.NashOptions, bradley_terry.BradleyTerryOptions
+):
     pass
 
 
@@ -39,6 +42,8 @@ class AnalyzeResult(
     diversity: Diversity
     favourite_differs: bool
     """There is a Condorcet winner, and Bradley–Terry puts another response above it."""
+    misfit: misfit_option.PromptMisfit | None = Field(None, exclude_if=lambda test: test is None)
+    """Present only with the option `misfit`."""
 
 
 class AnalyzeSummary(
@@ -46,6 +51,8 @@ class AnalyzeSummary(
 ):
     favourite_differs: int
     """The prompts whose Bradley–Terry favourite is not their Condorcet winner."""
+    misfit: MisfitTest | None = None
+    """With the option `misfit`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -62,9 +69,9 @@ class AnalyzeSummary(
             f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, "
             f"and {self.with_cycle:,} did."
         )
-        if not self.with_cycle:
-            return found
-        return f"{found} There, no reward model can order the responses as the majorities do."
+        if self.with_cycle:
+            found += " There, no reward model can order the responses as the majorities do."
+        return f"{found} {self.misfit.finding}" if self.misfit else found
 
 
 class Solved(NamedTuple):
@@ -105,7 +112,7 @@ def _favourite_differs(solved: Solved, batch: Batch) -> Flags:
     return differs
 
 
-ANALYZE = Operation(
+ANALYZE = misfit_option.Tested(
     "Each prompt's tournament, Nash policy, Bradley–Terry fit, matching target and diversity.",
     AnalyzeOptions,
     AnalyzeResult,
@@ -113,5 +120,5 @@ ANALYZE = Operation(
     solve,
     describe,
     nash.NASH.vectors,
-    work=nash.NASH.work,
+    work=lambda options: nash.NASH.work(options) + misfit_option.WORK * options.misfit,
 )

@@ -9,7 +9,6 @@ Both give a `MisfitTest`, a schema to embed in an answer. Both take votes, or ba
 independent of one another, and know nothing of covariates.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +34,8 @@ REPLICATES = 199
 _LONGEST_CHAIN = 6e6
 _ALL_CHAINS = 1.5e9
 _ALL_RUNS = 1e9
-# Beyond this, the small error of the null for rankings would begin to add up.
-MOST_RANKED_PROMPTS = 10_000
+# Beyond these, the small errors of the nulls for rankings would begin to add up.
+_CHAINED_RANKED_PROMPTS, _FITTED_RANKED_PROMPTS = 10_000, 30
 # The part of the test's level that is spent on counting cycles against equal rewards.
 _CYCLES_SHARE = 0.1
 
@@ -52,7 +51,7 @@ class Examined(NamedTuple):
 
 
 def examine(
-    prompts: Batch | Sequence[Batch],
+    batch: Batch,
     unranked: Unranked = "skip",
     seed: int = 0,
     false_discovery_rate: float = LEVEL,
@@ -63,10 +62,9 @@ def examine(
     `replicates` is the most that a prompt gets. The more prompts there are, the fewer each needs.
     """
     rng = np.random.default_rng(seed)
-    batches = [prompts] if isinstance(prompts, Batch) else prompts
-    design, places, unsized = read_design(batches, unranked, rng)
+    design, places, unsized = read_design(batch, unranked, rng)
     pooled, alone = _test(design, unsized, false_discovery_rate, replicates, rng)
-    columns = np.full((len(alone), sum(map(len, batches))), np.nan)
+    columns = np.full((len(alone), len(batch)), np.nan)
     columns[:, places] = alone
     return Examined(pooled, *columns)
 
@@ -103,19 +101,23 @@ def _test(
     # The error of a fitted null shrinks with a prompt's votes, and adds up over the prompts.
     by_chain = has_chain & ~(large & (design.votes_a_pair >= VOTES_A_PAIR * len(design) ** 0.5))
 
+    by_fit = large & ~by_chain
+    most = np.maximum(_FITTED_RANKED_PROMPTS, (design.votes_a_pair / VOTES_A_PAIR) ** 2)
+    by_fit &= ~ranked | ((by_fit & ranked).cumsum() <= most)
+
     pool, p_value, cycles_p_value = [], None, None
     for group, null in ((large & ~ranked, fitted.of_votes), (large & ranked, fitted.of_rankings)):
         if group.any():
             evidence = null(_those(design, group), rng)
             alone[:2, group] = evidence.noise[:, 0], evidence.p_value
-            if (pooled := ~by_chain[group]).any():
+            if (pooled := by_fit[group]).any():
                 pool.append(Evidence(*(column[pooled] for column in evidence)))
                 p_value = float(evidence.p_value[pooled][0])
     alone[2] = tails.q_values(alone[1])
 
     # The design is in a random order, so the prompts that fit the budget are a random sample.
     by_chain &= np.where(by_chain, cost, 0).cumsum() <= _ALL_CHAINS
-    by_chain &= (by_chain & ranked).cumsum() <= MOST_RANKED_PROMPTS
+    by_chain &= (by_chain & ranked).cumsum() <= _CHAINED_RANKED_PROMPTS
     fitted_prompts = sum(len(evidence.p_value) for evidence in pool)
     if by_chain.any():
         few = _those(design, by_chain)

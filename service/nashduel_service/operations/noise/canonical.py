@@ -1,6 +1,5 @@
 """Reads a batch into a design that the order of its rows cannot change, so that a seed holds."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,22 +23,22 @@ _MOST_PLACES = 2**25
 class Testable(NamedTuple):
     design: Design
     prompts: Ints
-    """Where each prompt of the design is in the batches, end to end."""
+    """Where each prompt of the design is in the batch."""
     unsized: int
     """The prompts left out for having probabilities or fractional weights in place of counts."""
 
 
-def read_design(batches: Sequence[Batch], unranked: Unranked, rng: np.random.Generator) -> Testable:
+def read_design(batch: Batch, unranked: Unranked, rng: np.random.Generator) -> Testable:
     """The prompts that could show a cycle and have a sample size, in a random order."""
     designs, kept, sized = zip(
-        *(_read(piece, unranked) for batch in batches for piece in batch.split(_CELLS_A_BATCH)),
+        *(_read(piece, unranked) for piece in batch.split(_CELLS_A_BATCH)),
         strict=True,
     )
     design, prompts = Design.join(designs), np.concatenate(kept).nonzero()[0]
     cells = _hash(design.matrices.place, design.wins.view(np.uint64), design.ties.view(np.uint64))
     content = np.add.reduceat(cells, design.matrices.starts)
     np.add.at(content, design.prompt_of_ballot, _hash_ballots(design))
-    ids = np.concatenate([batch.ids for batch in batches])[prompts]
+    ids = batch.ids[prompts]
     order = np.lexsort((_alphabetical(ids), content))[rng.permutation(len(prompts))]
     return Testable(design.select(order), prompts[order], int((~np.concatenate(sized)).sum()))
 

@@ -11,7 +11,7 @@ from nashduel_service.operations.noise.statistics import MISSPECIFICATION
 from nashduel_service.ragged import Floats
 
 # A spread of the deviance below this is rounding: nothing else could have happened.
-_NO_SPREAD = 1e-6
+NO_SPREAD = 1e-6
 # Up to this many prompts that vary, their sum is too lumpy for a smooth tail.
 _LUMPY = 100
 _PERMUTATIONS = 9_999
@@ -50,10 +50,10 @@ def from_simulation(observed: Floats, table: Floats, votes_a_pair: Floats) -> Ev
     count, drawn = table.shape[1], deviances(table, votes_a_pair)
     deviance = deviances(observed[:, None], votes_a_pair)[:, 0]
     roots = np.cbrt(drawn)
-    spread = np.maximum(roots.std(axis=1, ddof=1), _NO_SPREAD) * np.sqrt(1 + 1 / count)
+    spread = np.maximum(roots.std(axis=1, ddof=1), NO_SPREAD) * np.sqrt(1 + 1 / count)
     t = (np.cbrt(deviance) - roots.mean(axis=1)) / spread
     tail = _special(special.betainc, (count - 1) / 2, 0.5, (count - 1) / (count - 1 + t**2)) / 2
-    p_value = np.where(drawn.std(axis=1) < _NO_SPREAD, 1, np.where(t > 0, tail, 1 - tail))
+    p_value = np.where(drawn.std(axis=1) < NO_SPREAD, 1, np.where(t > 0, tail, 1 - tail))
     cumulants = _cumulants(deviance, drawn) * [1, (count + 1) / (count - 1), 1]
     return Evidence(observed, table.mean(axis=1), cumulants, p_value)
 
@@ -71,21 +71,21 @@ def deviances(table: Floats, votes_a_pair: Floats) -> Floats:
 
 def permutation_tail(values: Floats, rng: np.random.Generator) -> float:
     """The chance that one value from each row sums to as much as the first column does."""
-    values = values[values.std(axis=1) > _NO_SPREAD]
+    values = values[values.std(axis=1) > NO_SPREAD]
     if len(values) > _LUMPY:
         return float(upper_tail(_cumulants(values[:, 0], values).sum(axis=0, keepdims=True))[0])
     picks = rng.integers(values.shape[1], size=(len(values), _PERMUTATIONS))
     sums = np.take_along_axis(values, picks, axis=1).sum(axis=0)
-    return float(1 + (sums >= values[:, 0].sum() - _NO_SPREAD).sum()) / (1 + _PERMUTATIONS)
+    return float(1 + (sums >= values[:, 0].sum() - NO_SPREAD).sum()) / (1 + _PERMUTATIONS)
 
 
 def upper_tail(cumulants: Floats) -> Floats:
     """By the gamma distribution, shifted and scaled, that has the same three moments."""
     excess, variance, third = cumulants.T
-    spread = np.sqrt(np.maximum(variance, _NO_SPREAD**2))
+    spread = np.sqrt(np.maximum(variance, NO_SPREAD**2))
     shape = 4 / np.clip(third / spread**3, 0.02, 10) ** 2
     tail = _special(special.gammaincc, shape, np.maximum(shape + excess / spread * shape**0.5, 0))
-    return np.where(spread > _NO_SPREAD, tail, 1.0)
+    return np.where(spread > NO_SPREAD, tail, 1.0)
 
 
 def q_values(p_values: Floats) -> Floats:

@@ -1,0 +1,133 @@
+"""Is the misfit real? The full measurement of the level is `make misfit-level`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import false_discovery_control, kstest
+
+import nashduel_service
+from labelling import rankings, votes
+from misfit_level import DESIGNS, p_values
+from nashduel_service.api.orders import lane_for
+from nashduel_service.data.budget import cost_of
+from nashduel_service.operations.analyze import ANALYZE
+from nashduel_service.operations.misfit import examine, misfit_of_counts
+
+PARADOX = [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]]
+CYCLIC = {"id": "cyclic", "wins": [[0, 40, 10], [10, 0, 40], [40, 10, 0]]}
+FITTING = {"id": "fitting", "wins": [[0, 30, 35], [20, 0, 30], [15, 20, 0]]}
+FEW = {"id": "few", "wins": [[0, 2, 1], [1, 0, 2], [2, 1, 0]]}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "prompts", "data_sets"),
+    [("sparse votes", 150, 60), ("many votes", 1, 60), ("sparse rankings", 120, 20)],
+)
+def test_p_values_are_uniform_where_a_reward_model_is_true(name, prompts, data_sets):
+    assert kstest(p_values(DESIGNS[name][0], prompts, data_sets), "uniform").pvalue > 0.01
+
+
+def test_single_prompts_hold_their_level(rng):
+    examined = examine(votes(rng, 1000, 6, 30, ties=0.2), replicates=2)
+    assert 0.03 < np.mean(examined.p_value <= 0.05) < 0.07
+    np.testing.assert_allclose(examined.q_value, false_discovery_control(examined.p_value))
+    assert examined.pooled.discoveries == 0
+
+
+def test_a_planted_cycle_is_found_among_sparse_votes(rng):
+    test = examine(votes(rng, 1000, 8, 1.5, ties=0.2, cycle=1.5), replicates=2).pooled
+    assert test.p_value < 1e-3
+    assert test.misspecification.observed > test.misspecification.noise
+
+
+def test_rankings_and_votes_have_their_own_noise_floors(rng):
+    ranked = examine(rankings(rng, 1, 5, 200, 5, spread=0.0)).pooled
+    voted = examine(votes(rng, 1, 5, 200, spread=0.0)).pooled
+    assert ranked.misspecification.noise == pytest.approx(4 * 3 / (12 * 200), rel=0.15)
+    assert voted.misspecification.noise == pytest.approx(4 * 3 / (4 * 200), rel=0.15)
+
+
+def test_a_table_gets_the_same_test_as_its_prompt(post):
+    test = misfit_of_counts(np.array(CYCLIC["wins"], float))
+    assert test.p_value == pytest.approx(post(CYCLIC, misfit=True)["summary"]["misfit"]["p_value"])
+
+
+def test_the_order_of_rows_changes_nothing_and_the_seed_does(rng):
+    marks = rankings(rng, 60, 6, 4, 5, ties=0.3).ballots[0]
+    columns = {"prompt": marks.prompt, "labeller": marks.position, "response": marks.response}
+    frame = pl.DataFrame(columns | {"score": marks.score})
+    shuffled = frame.sample(fraction=1, shuffle=True, seed=0)
+    first, second, third = (
+        nashduel_service.analyze(rows, misfit=True, seed=seed).summary.misfit
+        for rows, seed in [(frame, 0), (shuffled, 0), (frame, 1)]
+    )
+    assert first == second != third
+
+
+def test_only_prompts_with_the_votes_are_tested_alone(post):
+    answer = post(FITTING, FEW, CYCLIC, misfit=True)
+    fitting, few, cyclic = (result["misfit"] for result in answer["results"])
+    assert few == {"noise": None, "p_value": None, "q_value": None, "real": False}
+    assert (fitting["real"], cyclic["real"]) == (False, True)
+    assert cyclic["q_value"] == pytest.approx(2 * cyclic["p_value"])
+    test = answer["summary"]["misfit"]
+    assert (test["prompts"], test["tested_alone"], test["discoveries"]) == (3, 2, 1)
+    assert test["misspecification"]["observed"] == pytest.approx(
+        answer["summary"]["mean_misspecification"], rel=1e-4
+    )
+    assert test["finding"].startswith("The misfit is real")
+    assert test["finding"] in answer["summary"]["finding"]
+
+
+def test_paradoxes_that_the_scores_explain_are_found_by_their_number(post):
+    test = post(*[{"rankings": PARADOX}] * 20, misfit=True)["summary"]["misfit"]
+    assert test["too_many_cycles"]
+    assert test["p_value"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("prompts", "reason"),
+    [
+        ([{"probabilities": [[0.5, 1, 0], [0, 0.5, 1], [1, 0, 0.5]]}], "no sample size"),
+        ([{"wins": [[0, 2.3, 1], [1, 0, 2], [2, 1, 0]]}], "no sample size"),
+        ([{"rankings": PARADOX[:1]}, {"wins": [[0, 5], [4, 0]]}], "could show a cycle"),
+        ([], "could show a cycle"),
+        ([{"rankings": PARADOX}], "scores alone decide"),
+    ],
+)
+def test_some_data_cannot_tell(post, prompts, reason):
+    test = post(*prompts, misfit=True)["summary"]["misfit"]
+    assert test["p_value"] is None
+    assert reason in test["finding"]
+
+
+def test_the_tests_of_a_jobs_pieces_add_up():
+    cyclic, fitting = (misfit_of_counts(np.array(x["wins"], float)) for x in (CYCLIC, FITTING))
+    both = cyclic + fitting + misfit_of_counts(np.zeros((3, 3)))
+    assert cyclic.p_value < both.p_value < fitting.p_value
+    assert (both.prompts, both.discoveries, both.with_cycle.observed) == (2, 1, 1)
+
+
+def test_it_is_off_unless_asked_for(post):
+    answer = post(CYCLIC)
+    assert answer["summary"]["misfit"] is None
+    assert "misfit" not in answer["results"][0]
+
+
+def test_it_is_budgeted_and_never_shares_a_batch(client):
+    work = ANALYZE.work(ANALYZE.options(misfit=True))
+    assert lane_for(cost_of(votes(np.random.default_rng(0), 1, 2, 5), work)) != "small"
+    refused = client.post("/v1/analyze", json={"prompts": [FEW] * 5000, "misfit": True})
+    assert refused.status_code == 422
+
+
+def test_the_command_line_gives_the_same_finding(nashduel, post, save):
+    path = save("a,b,wins_a,wins_b\nx,y,40,10\ny,z,40,10\nz,x,40,10\n")
+    test = nashduel("analyze", path, "--misfit", "--json").json()["summary"]["misfit"]
+    assert test == post(CYCLIC, misfit=True)["summary"]["misfit"]
+    assert "Noise alone" in nashduel("analyze", path, "--misfit").out
