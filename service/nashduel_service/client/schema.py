@@ -68,6 +68,9 @@ class AnalyzeRequest(TypedDict):
     ]
     max_steps: NotRequired[int | None]
     psi: NotRequired[Literal["identity", "logit", "sign"] | PsiTable]
+    misfit: NotRequired[bool]
+    seed: NotRequired[int]
+    false_discovery_rate: NotRequired[float]
 
 
 @final
@@ -124,6 +127,14 @@ class Diversity(TypedDict):
 
 
 @final
+class PromptMisfit(TypedDict):
+    noise: float | None
+    p_value: float | None
+    q_value: float | None
+    real: bool
+
+
+@final
 class AnalyzeResult(TypedDict):
     id: str | None
     responses: list[str]
@@ -135,6 +146,7 @@ class AnalyzeResult(TypedDict):
     target: list[float | None]
     diversity: Diversity
     favourite_differs: bool
+    misfit: PromptMisfit | None
 
 
 @final
@@ -158,6 +170,39 @@ class Misfit(TypedDict):
 
 
 @final
+class VoteSummary(TypedDict):
+    prompts: int
+    one_pair: int
+    pairs: int
+    duplicated: int
+    both_ways: int
+    decisive: float
+    first_wins: float
+    unequal_length: float
+    longer_wins: float
+
+
+@final
+class BesideNoise(TypedDict):
+    observed: float
+    noise: float
+
+
+@final
+class MisfitTest(TypedDict):
+    p_value: float | None
+    too_many_cycles: bool
+    prompts: int
+    without_sample_size: int
+    misspecification: BesideNoise | None
+    cyclic_triples: BesideNoise | None
+    with_cycle: BesideNoise | None
+    tested_alone: int
+    discoveries: int
+    finding: str
+
+
+@final
 class AnalyzeSummary(TypedDict):
     prompts: int
     could_show_cycle: int
@@ -175,6 +220,8 @@ class AnalyzeSummary(TypedDict):
     mean_misspecification: float | None
     worst: list[Misfit]
     favourite_differs: int
+    votes: VoteSummary | None
+    misfit: MisfitTest | None
     finding: str
 
 
@@ -631,26 +678,6 @@ class Coefficient(TypedDict):
     stderr: float | None
     lower: float | None
     upper: float | None
-
-
-@final
-class BesideNoise(TypedDict):
-    observed: float
-    noise: float
-
-
-@final
-class MisfitTest(TypedDict):
-    p_value: float | None
-    too_many_cycles: bool
-    prompts: int
-    without_sample_size: int
-    misspecification: BesideNoise | None
-    cyclic_triples: BesideNoise | None
-    with_cycle: BesideNoise | None
-    tested_alone: int
-    discoveries: int
-    finding: str
 
 
 @final

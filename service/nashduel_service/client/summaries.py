@@ -39,8 +39,87 @@ class TournamentSummary(Summary):
     no_winner_gap: int
 
 
+class VoteSummary(Schema):
+    prompts: int
+    one_pair: int
+    pairs: int
+    duplicated: int
+    both_ways: int
+    decisive: float
+    first_wins: float
+    unequal_length: float
+    longer_wins: float
+
+    def __add__(self, other: Self) -> Self:
+        return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
+
+
+class BesideNoise(Schema):
+    observed: float
+    noise: float
+
+    def mix(self, weight: float, other: Self, their_weight: float) -> Self:
+        return type(self)(**{k: x * weight + getattr(other, k) * their_weight for k, x in self})
+
+
+class MisfitTest(Schema):
+    p_value: float | None
+    too_many_cycles: bool
+    prompts: int
+    without_sample_size: int
+    misspecification: BesideNoise | None
+    cyclic_triples: BesideNoise | None
+    with_cycle: BesideNoise | None
+    tested_alone: int
+    discoveries: int
+
+    @computed_field
+    @property
+    def finding(self) -> str:
+        """The outcome at the 5% level, in a sentence."""
+        cannot_tell = "These data cannot tell whether the misfit is real"
+        if not self.misspecification and self.without_sample_size:
+            return f"{cannot_tell}: probabilities and fractional weights have no sample size."
+        if not self.misspecification:
+            return f"{cannot_tell}: no prompt has enough comparisons that could show a cycle."
+        if self.p_value is None:
+            return f"{cannot_tell}: with so few votes, the responses' scores alone decide it."
+        verdict = "real" if self.p_value <= 0.05 else "within noise"
+        p = f"p = {self.p_value:.2g}" if self.p_value > 0.0001 else "p ≤ 0.0001"
+        reason = (
+            "there are more cycles than even equally good responses would give"
+            if self.too_many_cycles and verdict == "real"
+            else f"the misspecification is {self.misspecification.observed:.4g}, where noise alone would give {self.misspecification.noise:.4g}"
+        )
+        return f"The misfit is {verdict} ({p}): {reason}."
+
+    def __add__(self, other: Self) -> Self:
+        """For a job sent in pieces. Their p-values combine by Stouffer's method."""
+        from statistics import NormalDist
+
+        counts = ("prompts", "without_sample_size", "tested_alone", "discoveries")
+        fields = {name: getattr(self, name) + getattr(other, name) for name in counts}
+        fields["too_many_cycles"] = self.too_many_cycles or other.too_many_cycles
+        share = other.prompts / max(1, fields["prompts"])
+        weights = {"misspecification": (1 - share, share), "cyclic_triples": (1, 1)}
+        for name, (own, their) in (weights | {"with_cycle": (1, 1)}).items():
+            mine, theirs = (getattr(self, name), getattr(other, name))
+            fields[name] = mine.mix(own, theirs, their) if mine and theirs else mine or theirs
+        if self.p_value is None or other.p_value is None:
+            fields["p_value"] = other.p_value if self.p_value is None else self.p_value
+        else:
+            z = [
+                NormalDist().inv_cdf(min(max(p, 1e-300), 0.99))
+                for p in (self.p_value, other.p_value)
+            ]
+            fields["p_value"] = NormalDist().cdf(z[0] * (1 - share) ** 0.5 + z[1] * share**0.5)
+        return type(self)(**fields)
+
+
 class AnalyzeSummary(BradleyTerrySummary, NashSummary, TournamentSummary):
     favourite_differs: int
+    votes: VoteSummary | None = None
+    misfit: MisfitTest | None = None
 
     @computed_field
     @property
@@ -49,14 +128,19 @@ class AnalyzeSummary(BradleyTerrySummary, NashSummary, TournamentSummary):
         cannot_tell = "These data cannot tell whether a reward model fits"
         if not self.prompts:
             return "There are no prompts to analyse."
+        if self.votes and self.votes.one_pair == self.prompts:
+            return f"{cannot_tell}: each prompt has one pair, which cannot show a cycle."
         if not self.could_disagree:
             return f"{cannot_tell}: no prompt has judgements that could disagree."
         if not self.could_show_cycle:
             return f"{cannot_tell}: no prompt has the comparisons that could show a cycle."
+        only_votes = self.votes and self.votes.prompts == self.prompts
+        if self.votes and only_votes and (not (self.votes.both_ways or self.with_cycle)):
+            return f"{cannot_tell}: no pair is labelled both ways and no prompt has a cycle, as is bound to happen when a prompt's pairs are cut from one ranking."
         found = f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, and {self.with_cycle:,} did."
-        if not self.with_cycle:
-            return found
-        return f"{found} There, no reward model can order the responses as the majorities do."
+        if self.with_cycle:
+            found += " There, no reward model can order the responses as the majorities do."
+        return f"{found} {self.misfit.finding}" if self.misfit else found
 
 
 class TargetSummary(Summary):
