@@ -16,11 +16,13 @@ class Limits:
     prompts: int = 100_000
     """In a request."""
     prompt_values: int = 5_000_000
-    """The names and numbers of one prompt."""
+    """The names, numbers and lists of one prompt."""
     matrix_cells: int = 32_000_000
     """The square of each prompt's responses, summed over a request. Steps and draws multiply it."""
     ranked_pairs: int = 500_000_000
     """The pairs within each ranking or list of scores, summed over a request."""
+    drawn_bytes: int = 128 * 2**20
+    """The draws of a request, each at the length of its prompt's longest name and 26 more."""
     request_timeout: float = 60.0
     """The seconds from a request's headers to its answer."""
     bytes_in_flight: int = 512 * 2**20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,11 @@ class Runs:
         self.ends: Ints = lengths.cumsum()
         self.starts: Ints = self.ends - lengths
 
+    @classmethod
+    def whole(cls, length: int) -> Runs:
+        """One run of everything."""
+        return cls(np.array([length]))
+
     def __len__(self) -> int:
         return len(self.lengths)
 
@@ -36,6 +42,9 @@ class Runs:
         """Each element's index within its run."""
         starts = self.starts.repeat(self.lengths)
         return np.arange(len(starts)) - starts
+
+    def slices(self) -> Iterator[slice]:
+        return map(slice, self.starts.tolist(), self.ends.tolist())
 
     def elements(self, runs: Ints) -> Ints:
         """The flat indices of the elements of some runs."""

@@ -12,11 +12,12 @@ from nashduel_service.api.formats import JSON, Envelope
 from nashduel_service.api.lanes import LaneName, Outcome, Reply, Task
 from nashduel_service.api.orders import RESULT_BYTES, lane_by_size, lane_for
 from nashduel_service.data.breadth import count_values
-from nashduel_service.data.budget import Cost, check_limit, cost_of
+from nashduel_service.data.budget import Cost, check_limit, costs_of
 from nashduel_service.data.decode import decode_options, split_request, well_formed
 from nashduel_service.data.pieces import json_pieces
 from nashduel_service.limits import Limits
 from nashduel_service.operations.call import Call
+from nashduel_service.ragged import Runs
 
 
 @dataclass
@@ -43,14 +44,14 @@ class Calling(Task):
         request = self.call.request.parse(given)
         if self._outgrows_lane(Cost(cells=self.call.cost(request))):
             return [replace(self, lane="large")]
-        return [Reply(self.call.run(request).model_dump_json().encode(), JSON)]
+        return [Reply([self.call.run(request).model_dump_json().encode()], JSON)]
 
     def _cost_of_counting(self, texts: Sequence[msgspec.Raw]) -> Cost:
         """The call finds the faults itself, and so they are passed over here."""
         total = Cost()
         for piece in json_pieces(texts, self.limits):
             batch = piece.read(lambda prompts: prompts).batch
-            total += cost_of(batch, 1)
+            total += costs_of(batch, Runs.whole(len(batch)))[0]
             total.check(self.limits)
         return total
 
@@ -66,7 +67,7 @@ def open_call(call: Call[Any], limits: Limits, body: bytes, envelope: Envelope) 
     if "prompts" in call.request.model_fields:
         texts, given = split_request(body, limits.prompts)
         # They are held all at once, as one prompt's are.
-        check_limit(count_values(body), limits.prompt_values, "names and numbers")
+        check_limit(count_values(body), limits.prompt_values, "names, numbers and lists")
     else:
         given = decode_options(body)
     size = len(body) + RESULT_BYTES * len(texts or ())

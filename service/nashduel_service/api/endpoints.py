@@ -43,8 +43,9 @@ class Endpoint:
             self._prompts.inc(reply.prompts)
             self._unconverged.inc(reply.unconverged)
             scope["state"]["prompts"] = reply.prompts
-            self._admission.record(request, len(reply.body))
-            await self._send(reply, send)
+            size = sum(map(len, reply.parts))
+            self._admission.record(request, size)
+            await self._send(reply, size, send)
         finally:
             self._admission.release(request)
 
@@ -83,23 +84,20 @@ class Endpoint:
             self._admit(request, size)
         return b"".join(parts)
 
-    async def _send(self, reply: Reply, send: Send) -> None:
-        body = reply.body
-        headers = [
-            (b"content-type", reply.media_type.encode()),
-            (b"content-length", b"%d" % len(body)),
-        ]
+    async def _send(self, reply: Reply, size: int, send: Send) -> None:
+        headers = [(b"content-type", reply.media_type.encode()), (b"content-length", b"%d" % size)]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        if len(body) <= _SENT_AT_ONCE:
-            await send({"type": "http.response.body", "body": bytes(body)})
+        if size <= _SENT_AT_ONCE:
+            await send({"type": "http.response.body", "body": b"".join(reply.parts)})
             return
         # The server waits between parts for a slow caller, who may not hold the answer for ever.
         try:
             async with asyncio.timeout(self._limits.request_timeout):
-                for start in range(0, len(body), _SENT_AT_ONCE):
-                    part = bytes(body[start : start + _SENT_AT_ONCE])
-                    more = start + _SENT_AT_ONCE < len(body)
-                    await send({"type": "http.response.body", "body": part, "more_body": more})
+                for part in reply.parts:
+                    for start in range(0, len(part), _SENT_AT_ONCE):
+                        body = bytes(part[start : start + _SENT_AT_ONCE])
+                        await send({"type": "http.response.body", "body": body, "more_body": True})
+                await send({"type": "http.response.body", "body": b""})
         except TimeoutError:
             raise ClientDisconnect from None
 

@@ -1,27 +1,49 @@
 """The formats of requests and answers, and the options that come beside a body."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl
 
 import msgspec
-import polars as pl
 import pyarrow as pa
 from starlette.exceptions import HTTPException
 
 from nashduel_service.errors import Fault, InputError, shorten
-from nashduel_service.operations.answer import Answer
+from nashduel_service.operations.answer import Answer, body_parts
+from nashduel_service.operations.results import Summary
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
+
+
+class Writer(NamedTuple):
+    """Encodes the pieces of an answer apart, and then joins them."""
+
+    media_type: str
+    encode: Callable[[Answer], Any]
+    join: Callable[[Sequence[Any], Summary], Sequence[bytes | memoryview]]
+
+
+def _to_stream(tables: Sequence[pa.Table], summary: Summary) -> list[memoryview]:
+    """One row a prompt. The summary is JSON in the schema's metadata."""
+    table = pa.concat_tables(tables, promote_options="default")
+    schema = table.schema.with_metadata({"summary": summary.model_dump_json()})
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, schema) as writer:
+        writer.write_table(table)
+    return [memoryview(stream.getvalue())]
+
+
+JSON_WRITER = Writer(JSON, lambda answer: b",".join(answer.lines()), body_parts)
+ARROW_WRITER = Writer(ARROW, Answer.to_arrow, _to_stream)
 
 
 class Envelope(NamedTuple):
     """What a request says outside its body."""
 
     arrow_body: bool
-    arrow_answer: bool
+    writer: Writer
     query: bytes
 
     @classmethod
@@ -33,7 +55,8 @@ class Envelope(NamedTuple):
         arrow_body = ARROW in _media_types(headers.get(b"content-type"))
         accepted = _media_types(headers.get(b"accept"))
         wanted = next((kind for kind in accepted if kind in (JSON, ARROW)), None)
-        return cls(arrow_body, wanted == ARROW if wanted else arrow_body, query)
+        arrow_answer = wanted == ARROW if wanted else arrow_body
+        return cls(arrow_body, ARROW_WRITER if arrow_answer else JSON_WRITER, query)
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options that the body gave, and those of the query string."""
@@ -43,16 +66,6 @@ class Envelope(NamedTuple):
                 raise InputError(Fault("is given twice; give it once", shorten(name)))
             options[name] = _value(text)
         return options
-
-
-def to_arrow(answer: Answer) -> memoryview:
-    """One row a prompt. The summary is JSON in the schema's metadata."""
-    table = answer.results.to_arrow(compat_level=pl.CompatLevel.oldest())
-    schema = table.schema.with_metadata({"summary": answer.summary.model_dump_json()})
-    stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, schema) as writer:
-        writer.write_table(table)
-    return memoryview(stream.getvalue())
 
 
 def _media_types(header: bytes | None) -> list[str]:

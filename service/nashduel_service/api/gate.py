@@ -1,10 +1,12 @@
 """What every request passes through: its id, its key, its metrics and its line in the log."""
 
+import asyncio
 import logging
 import random
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
 
@@ -23,6 +25,7 @@ OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
 
 # As nginx has it.
 _CALLER_LEFT = 499
+_DISCARD_SECONDS = 5
 _SAFE_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
 _METHODS = {"GET", "HEAD", "POST"}
 _NO_KEY = problem(
@@ -62,18 +65,31 @@ class Gate:
         request_id = _request_id(headers.get(b"x-request-id", b""))
         scope.setdefault("state", {})
 
+        # Closing a connection with input unread resets it, and the caller would lose the refusal.
+        unread = _closes_after_body(scope, headers)
+
+        async def receive_body() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = unread and message.get("more_body", False)
+            return message
+
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = int(message["status"])
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            elif status >= 400 and unread:
+                await send({**message, "more_body": True})
+                await _discard(receive)
+                message = {"type": "http.response.body"}
             await send(message)
 
         is_open = path in OPEN_PATHS or path.startswith(f"{DOCS_FILES}/")
         allowed = is_open or self._keys.admit(headers.get(b"authorization", b""))
         failure = None
         try:
-            await (self._app if allowed else _NO_KEY)(scope, receive, send_with_id)
+            await (self._app if allowed else _NO_KEY)(scope, receive_body, send_with_id)
         except ClientDisconnect:
             status = _CALLER_LEFT
         except Exception as error:
@@ -105,3 +121,15 @@ class Gate:
 
 def _request_id(offered: bytes) -> bytes:
     return offered if _SAFE_ID.fullmatch(offered) else b"%032x" % random.getrandbits(128)
+
+
+def _closes_after_body(scope: Scope, headers: Mapping[bytes, bytes]) -> bool:
+    closes = headers.get(b"connection", b"").lower() == b"close" or scope["http_version"] == "1.0"
+    return closes and b"expect" not in headers
+
+
+async def _discard(receive: Receive) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            while (await receive()).get("more_body"):
+                pass

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from nashduel_service.api.calls import open_call
-from nashduel_service.api.formats import Envelope
+from nashduel_service.api.formats import JSON_WRITER, Envelope
 from nashduel_service.api.lanes import Task
 from nashduel_service.api.merged import Small
 from nashduel_service.api.orders import SMALL_BYTES, SMALL_PROMPTS, Order
@@ -34,8 +34,8 @@ def operation_intake(operation: Operation[Any], limits: Limits) -> Intake:
             return Step("opening", len(body), partial(open_bulk, operation, limits, body, envelope))
         texts, given = split_request(body, limits.prompts)
         order = order_for(msgspec.json.encode(given), envelope)
-        if envelope.arrow_answer or not 0 < len(texts) <= SMALL_PROMPTS:
-            return Bulk.of_texts(order, texts, len(body), envelope.arrow_answer)
+        if envelope.writer is not JSON_WRITER or not 0 < len(texts) <= SMALL_PROMPTS:
+            return Bulk.of_texts(order, texts, len(body), envelope.writer)
         return Small(order, texts, len(body))
 
     return take

@@ -18,9 +18,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple, Self, TypeAlias
 
+from starlette.exceptions import HTTPException
+
 from nashduel_service.api.metrics import Metrics
 from nashduel_service.api.problems import BusyError
-from nashduel_service.engine.interruption import abandoned
+from nashduel_service.engine.interruption import AbandonedError, abandoned
+from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits
 from nashduel_service.operations.results import Summary
 
@@ -30,14 +33,14 @@ _MOST_MERGED = 128
 
 
 class Reply(NamedTuple):
-    body: bytes | memoryview
+    parts: Sequence[bytes | memoryview]
     media_type: str
     prompts: int = 0
     unconverged: int = 0
 
     @classmethod
-    def of(cls, body: bytes | memoryview, media_type: str, summary: Summary) -> Reply:
-        return cls(body, media_type, summary.prompts, vars(summary).get("unconverged", 0))
+    def of(cls, parts: Sequence[bytes | memoryview], media_type: str, summary: Summary) -> Reply:
+        return cls(parts, media_type, summary.prompts, vars(summary).get("unconverged", 0))
 
 
 Outcome: TypeAlias = "Reply | Task | Exception"
@@ -199,6 +202,9 @@ def _outcomes(tasks: Sequence[Task]) -> Sequence[Outcome]:
     try:
         return tasks[0].run(tasks[1:])
     except Exception as error:
+        if isinstance(error, InputError | HTTPException | AbandonedError):
+            # Its frames would keep the body in a cycle, long after its bytes are released.
+            error.__traceback__ = error.__context__ = None
         if len(tasks) == 1:
             return [error]
     # Whichever task was the cause must not take the others with it.

@@ -14,14 +14,13 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from nashduel_service.api.formats import JSON
+from nashduel_service.api.formats import JSON, JSON_WRITER
 from nashduel_service.api.lanes import Outcome, Reply, Task
 from nashduel_service.api.orders import COMMON_WIDTH, RESULT_BYTES, Order, lane_for, track_width
 from nashduel_service.api.single import Bulk
-from nashduel_service.data.budget import Cost, costs_of
+from nashduel_service.data.budget import Cost
 from nashduel_service.data.prompts import read_prompts
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.operations.each import run_each
 from nashduel_service.ragged import Runs
 
 
@@ -48,7 +47,7 @@ class Small(Task):
             for fault in reversed(faults)
         }
         owner = requests.owner[batch.index]
-        costs = costs_of(batch, order.work, Runs(np.bincount(owner, minlength=len(tasks))))
+        costs = order.costs(batch, Runs(np.bincount(owner, minlength=len(tasks))))
         diverted = [
             task._divert(first_faults.get(index), cost)
             for index, (task, cost) in enumerate(zip(tasks, costs, strict=True))
@@ -59,10 +58,10 @@ class Small(Task):
         if not staying.all():
             batch = batch.select(staying[owner].nonzero()[0])
 
-        # A seed's draws, and a summary, go by a prompt's place in its own request.
+        # A summary names a prompt by its place in its own request.
         batch = replace(batch, index=requests.place[batch.index])
-        answers = run_each(order.operation, batch, Runs(requests.lengths[staying]), order.options)
-        replies = (Reply.of(body, JSON, summary) for body, summary in answers)
+        answers = order.operation.run_merged(batch, Runs(requests.lengths[staying]), order.options)
+        replies = (Reply.of([body], JSON, summary) for body, summary in answers)
         return [outcome or next(replies) for outcome in diverted]
 
     def _divert(self, fault: Fault | None, cost: Cost) -> Outcome | None:
@@ -75,7 +74,7 @@ class Small(Task):
         except InputError as error:
             return InputError(error.fault)
         if fault or lane_for(cost) != "small":
-            return Bulk.of_texts(order, self._texts, self._bytes, arrow=False)
+            return Bulk.of_texts(order, self._texts, self._bytes, JSON_WRITER)
         if track_width(cost) != self._width:
             return Small(order, self._texts, self._bytes, track_width(cost))
         return None

@@ -6,24 +6,28 @@ from functools import cached_property
 from typing import Any, Self
 
 from nashduel_service.api.lanes import LaneName
-from nashduel_service.data.budget import Cost
-from nashduel_service.data.needs import require
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.budget import Cost, costs_of
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import width_for
 from nashduel_service.limits import Limits
 from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.options import Options
+from nashduel_service.ragged import Runs
 
 SMALL_BYTES = 2**15
 SMALL_PROMPTS = 256
 MEDIUM_BYTES = 2**20
+MEDIUM_WIDTH = 128
 # Prompts up to this size share a track, and their kernels are compiled at the start.
 COMMON_WIDTH = 16
 # Set aside for each prompt's result.
 RESULT_BYTES = 2**10
 
-_SMALL = Cost(cells=2**14, responses=64)
-_MEDIUM = Cost(cells=2**20, responses=128)
+_MOST: dict[LaneName, Cost] = {
+    "small": Cost(cells=2**14, drawn_bytes=2**17, responses=64),
+    "medium": Cost(cells=2**20, drawn_bytes=2**22, responses=MEDIUM_WIDTH),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +47,6 @@ class Order:
         return self.options.on_error == "report"
 
     @cached_property
-    def work(self) -> float:
-        return self.operation.work(self.options)
-
-    @cached_property
     def variant(self) -> Hashable:
         """All that could call for other kernels: a number matters only by being zero or not."""
         choices = (value if isinstance(value, str) else bool(value) for _, value in self.options)
@@ -54,8 +54,12 @@ class Order:
 
     def admit(self, prompts: Validated) -> Validated:
         """Report the prompts that lack a field which the operation needs."""
-        self.operation.check_size(prompts.batch, self.options)
-        return require(prompts, self.operation.needs(self.options), report=True)
+        return self.operation.admit(prompts, self.options, report=True)
+
+    def costs(self, batch: Batch, requests: Runs) -> list[Cost]:
+        operation, options = self.operation, self.options
+        drawn_bytes = operation.drawn_bytes(batch, options) if operation.drawn_bytes else None
+        return costs_of(batch, requests, operation.work(options), drawn_bytes)
 
 
 def lane_by_size(size: int) -> LaneName:
@@ -65,10 +69,10 @@ def lane_by_size(size: int) -> LaneName:
 
 def lane_for(cost: Cost) -> LaneName:
     """The quickest lane that may do so much work."""
-    if cost.cells <= _SMALL.cells and cost.responses <= _SMALL.responses:
-        return "small"
-    if cost.cells <= _MEDIUM.cells and cost.responses <= _MEDIUM.responses:
-        return "medium"
+    for lane, most in _MOST.items():
+        quick = cost.cells <= most.cells and cost.responses <= most.responses
+        if quick and cost.drawn_bytes <= most.drawn_bytes:
+            return lane
     return "large"
 
 

@@ -1,10 +1,8 @@
 """Compiles the common kernels, and knows whether the service should be sent requests."""
 
 import logging
-import os
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from typing import Any
 
@@ -12,11 +10,11 @@ import msgspec
 
 from nashduel_service.data.prompts import read_prompts
 from nashduel_service.engine.buckets import shapes
+from nashduel_service.engine.device import default_device
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError, quote
 from nashduel_service.operations.catalogue import OPERATIONS
 from nashduel_service.operations.operation import Operation
-
-_MOST_THREADS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -38,9 +36,8 @@ class Readiness:
 
     def warm_up(self) -> None:
         started = time.perf_counter()
-        jobs = product(self._operations, shapes(self._responses))
-        with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-            list(pool.map(lambda job: _rehearse(job[0], *job[1]), jobs))
+        jobs = product(self._operations, shapes(self._responses, default_device().chunk_cells))
+        list(map_in_order(lambda job: _rehearse(job[0], *job[1]), list(jobs)))
         self._warm = True
         _log.info("ready", extra={"fields": {"seconds": round(time.perf_counter() - started, 1)}})
 

@@ -57,11 +57,14 @@ def prepare_process(log_level: str, cache_dir: Path | None) -> None:
     log_as_json(log_level)
     # The event loop waits this long for a computing thread, several times in each request.
     sys.setswitchinterval(0.001)
+    # Decoding makes many lists and no cycles, and at the default would spend a third on looking.
+    gc.set_threshold(50_000)
 
-    from nashduel_service.engine.compilation import cache_on_disk
+    from nashduel_service.engine.compilation import cache_on_disk, compile_quickly
     from nashduel_service.engine.device import compute_in_calling_thread
 
     cache_on_disk(cache_dir)
+    compile_quickly()
     compute_in_calling_thread()
 
 

@@ -1,19 +1,21 @@
-"""Requests that are computed on their own: bulk JSON, Arrow, and calls that take no prompts."""
+"""Requests that are computed on their own: bulk JSON, and Arrow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import msgspec
+from msgspec import Raw
 
 from nashduel_service.api.admission import check_size
-from nashduel_service.api.formats import ARROW, JSON, Envelope, to_arrow
+from nashduel_service.api.formats import Envelope, Writer
 from nashduel_service.api.lanes import LaneName, Outcome, Reply, Task
 from nashduel_service.api.orders import (
     COMMON_WIDTH,
+    MEDIUM_WIDTH,
     RESULT_BYTES,
     Order,
     lane_by_size,
@@ -21,15 +23,17 @@ from nashduel_service.api.orders import (
     track_width,
 )
 from nashduel_service.data.arrow.extent import measure
-from nashduel_service.data.budget import Cost, check_limit, cost_of
+from nashduel_service.data.budget import Cost, check_limit
 from nashduel_service.data.decode import split_request
 from nashduel_service.data.pieces import Piece, arrow_pieces, json_pieces
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits
-from nashduel_service.operations.each import run_admitted
 from nashduel_service.operations.operation import Operation
+from nashduel_service.operations.results import Summary
+from nashduel_service.ragged import Runs
 
 # Beyond this many values, a piece is let go once it is checked, and read again in its turn.
 _VALUES_KEPT = 2**22
@@ -45,11 +49,17 @@ class Step(Task):
         return [self._function()]
 
 
+class _Checked(NamedTuple):
+    piece: Piece
+    prompts: Validated | None
+    """Unless they were let go."""
+
+
 @dataclass
 class Bulk(Task):
     order: Order
     cut: Callable[[], list[Piece]]
-    arrow_answer: bool
+    writer: Writer
     size: int
     lane: LaneName
     width: int = COMMON_WIDTH
@@ -58,39 +68,47 @@ class Bulk(Task):
         self.kernels = self.order.variant, self.width
 
     @classmethod
-    def of_texts(cls, order: Order, texts: Sequence[msgspec.Raw], size: int, arrow: bool) -> Self:
+    def of_texts(cls, order: Order, texts: Sequence[Raw], size: int, writer: Writer) -> Self:
         cut = partial(json_pieces, texts, order.limits)
-        return cls(order, cut, arrow, size + RESULT_BYTES * len(texts), lane_by_size(size))
+        return cls(order, cut, writer, size + RESULT_BYTES * len(texts), lane_by_size(size))
 
     def run(self, others: Sequence[Self]) -> Sequence[Outcome]:
         pieces = self.cut()
-        kept, cost = self._check(pieces)
+        # Memory allows only modest pieces side by side.
+        modest = all(piece.is_modest for piece in pieces)
+        checked, cost = self._check(pieces, modest)
         if self.lane != "large":
             if lane_for(cost) == "large":
                 return [replace(self, lane="large")]
             if track_width(cost) != self.width:
                 return [replace(self, width=track_width(cost))]
-        admitted = (kept.pop(0) if kept else piece.read(self.order.admit) for piece in pieces)
-        answer = run_admitted(self.order.operation, admitted, self.order.options)
-        stop_if_abandoned()
-        body = to_arrow(answer) if self.arrow_answer else answer.to_json()
-        return [Reply.of(body, ARROW if self.arrow_answer else JSON, answer.summary)]
+        modest &= cost.responses <= MEDIUM_WIDTH
+        encoded, summaries = zip(*map_in_order(self._answer, checked, modest), strict=True)
+        summary = sum(summaries[1:], summaries[0])
+        return [Reply.of(self.writer.join(encoded, summary), self.writer.media_type, summary)]
 
-    def _check(self, pieces: Sequence[Piece]) -> tuple[list[Validated], Cost]:
+    def _check(self, pieces: Sequence[Piece], parallel: bool) -> tuple[list[_Checked], Cost]:
         """Hold every prompt to the rules and the budget, before any is computed."""
-        kept: list[Validated] = []
-        cost, values = Cost(), 0
-        for piece in pieces:
-            stop_if_abandoned()
-            prompts = piece.read(self.order.admit)
-            if prompts.faults and not self.order.reports:
-                raise InputError(prompts.faults[0])
-            cost += cost_of(prompts.batch, self.order.work)
-            cost.check(self.order.limits)
-            values += piece.values
-            if values <= _VALUES_KEPT or not kept:
-                kept.append(prompts)
-        return kept, cost
+        checked, total, values = [], Cost(), 0
+        with closing(map_in_order(self._read, pieces, parallel)) as read:
+            for piece, (prompts, cost) in zip(pieces, read, strict=True):
+                total, values = total + cost, values + piece.values
+                total.check(self.order.limits)
+                kept = values <= _VALUES_KEPT or len(pieces) == 1
+                checked.append(_Checked(piece, prompts if kept else None))
+        return checked, total
+
+    def _read(self, piece: Piece) -> tuple[Validated, Cost]:
+        stop_if_abandoned()
+        prompts = piece.read(self.order.admit)
+        if prompts.faults and not self.order.reports:
+            raise InputError(prompts.faults[0])
+        return prompts, self.order.costs(prompts.batch, Runs.whole(len(prompts.batch)))[0]
+
+    def _answer(self, checked: _Checked) -> tuple[Any, Summary]:
+        prompts = checked.prompts or self._read(checked.piece)[0]
+        answer = self.order.operation.run_admitted(prompts, self.order.options)
+        return self.writer.encode(answer), answer.summary
 
 
 def open_bulk(operation: Operation[Any], limits: Limits, body: bytes, envelope: Envelope) -> Task:
@@ -98,11 +116,11 @@ def open_bulk(operation: Operation[Any], limits: Limits, body: bytes, envelope: 
     if not envelope.arrow_body:
         texts, given = split_request(body, limits.prompts)
         order = Order.of(operation, envelope.options(given), limits)
-        return Bulk.of_texts(order, texts, len(body), envelope.arrow_answer)
+        return Bulk.of_texts(order, texts, len(body), envelope.writer)
     order = Order.of(operation, envelope.options({}), limits)
     rows, size = measure(body)
     check_limit(rows, limits.prompts, "prompts")
     check_size(size, limits.body_bytes, "once decompressed, a body")
     cut = partial(arrow_pieces, body, limits)
     held = max(size, len(body)) + RESULT_BYTES * rows
-    return Bulk(order, cut, envelope.arrow_answer, held, lane_by_size(size))
+    return Bulk(order, cut, envelope.writer, held, lane_by_size(size))

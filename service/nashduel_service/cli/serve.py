@@ -46,7 +46,7 @@ def serve(
     max_body_bytes: Annotated[int, _limit("BODY_BYTES", "In a request.")] = Limits.body_bytes,
     max_prompts: Annotated[int, _limit("PROMPTS", "In a request.")] = Limits.prompts,
     max_prompt_values: Annotated[
-        int, _limit("PROMPT_VALUES", "Names and numbers in one prompt.")
+        int, _limit("PROMPT_VALUES", "Names, numbers and lists in one prompt.")
     ] = Limits.prompt_values,
     max_matrix_cells: Annotated[
         int, _limit("MATRIX_CELLS", "Responses squared, summed over a request's prompts.")
@@ -54,6 +54,9 @@ def serve(
     max_ranked_pairs: Annotated[
         int, _limit("RANKED_PAIRS", "Pairs within rankings and ratings, summed over a request.")
     ] = Limits.ranked_pairs,
+    max_drawn_bytes: Annotated[
+        int, _limit("DRAWN_BYTES", "The names that a request's samples may take.")
+    ] = Limits.drawn_bytes,
     max_bytes_in_flight: Annotated[
         int, _limit("BYTES_IN_FLIGHT", "Bodies and answers held at once.")
     ] = Limits.bytes_in_flight,
@@ -88,6 +91,7 @@ def serve(
         prompt_values=max_prompt_values,
         matrix_cells=max_matrix_cells,
         ranked_pairs=max_ranked_pairs,
+        drawn_bytes=max_drawn_bytes,
         request_timeout=request_timeout,
         bytes_in_flight=max_bytes_in_flight,
         queued_requests=max_queued_requests,

@@ -24,8 +24,9 @@ _REQUEST = msgspec.json.Decoder(_Request)
 
 
 def count_values(text: msgspec.Raw | bytes) -> int:
-    """No fewer than the values in the text, since a comma within a name counts too."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))) + 1
+    """No fewer than its names, numbers and lists, since punctuation within a name counts too."""
+    characters = np.frombuffer(text, np.uint8)
+    return 1 + sum(int(np.count_nonzero(characters == mark)) for mark in b",[")
 
 
 def check_breadth(body: bytes, max_prompts: int) -> None:

@@ -21,20 +21,25 @@ class Cost:
 
     cells: float = 0
     pairs: float = 0
+    drawn_bytes: float = 0
     responses: int = 0
     """Of the largest prompt."""
 
     def __add__(self, other: Cost) -> Cost:
         responses = max(self.responses, other.responses)
-        return Cost(self.cells + other.cells, self.pairs + other.pairs, responses)
+        drawn_bytes = self.drawn_bytes + other.drawn_bytes
+        return Cost(self.cells + other.cells, self.pairs + other.pairs, drawn_bytes, responses)
 
     def check(self, limits: Limits, field: str | None = "prompts") -> None:
         cells = "matrix cells (responses squared, over all prompts, and more for steps and draws)"
         check_limit(self.cells, limits.matrix_cells, cells, field)
         check_limit(self.pairs, limits.ranked_pairs, "pairs within rankings and ratings", field)
+        check_limit(self.drawn_bytes, limits.drawn_bytes, "bytes of draws", "count")
 
 
-def costs_of(batch: Batch, work: float, requests: Runs) -> list[Cost]:
+def costs_of(
+    batch: Batch, requests: Runs, work: float = 1, drawn_bytes: Ints | None = None
+) -> list[Cost]:
     """The cost of each run of prompts. `work` is that of a prompt, relative to `analyze`."""
     sizes, owner, count = batch.sizes, requests.owner, len(requests)
     cells = sizes**2 + max(work - 1, 0) * np.maximum(sizes, _LEAST_WIDTH) ** 2
@@ -44,12 +49,9 @@ def costs_of(batch: Batch, work: float, requests: Runs) -> list[Cost]:
         within = ballots.lengths * (ballots.lengths - 1) / 2
         pairs += np.bincount(owner[marks.prompt[ballots.starts]], within, count)
     np.maximum.at(responses, owner, sizes)
-    totals = np.bincount(owner, cells, count), pairs, responses
+    drawn = np.zeros(count) if drawn_bytes is None else np.bincount(owner, drawn_bytes, count)
+    totals = np.bincount(owner, cells, count), pairs, drawn, responses
     return list(map(Cost, *(total.tolist() for total in totals)))
-
-
-def cost_of(batch: Batch, work: float) -> Cost:
-    return costs_of(batch, work, Runs(np.array([len(batch)])))[0]
 
 
 def check_limit(amount: float, limit: int, unit: str, field: str | None = "prompts") -> None:
@@ -61,11 +63,11 @@ def check_limit(amount: float, limit: int, unit: str, field: str | None = "promp
 
 
 def check_values(values: Ints, limits: Limits) -> None:
-    """`values` counts the names and numbers of each prompt."""
+    """`values` counts the names, numbers and lists of each prompt."""
     if values.max(initial=0) > limits.prompt_values:
         prompt = int(values.argmax())
         message = (
-            f"has {values[prompt]:,} names and numbers and the limit is {limits.prompt_values:,}; "
-            "count its votes into wins"
+            f"has {values[prompt]:,} names, numbers and lists, and the limit is "
+            f"{limits.prompt_values:,}; count its votes into wins"
         )
         raise InputError(Fault(message, prompt=prompt))

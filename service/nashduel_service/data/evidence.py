@@ -28,13 +28,13 @@ class Evidence:
     def add_ballots(self, ballots: Runs, response: Ints, counts: Ints, complete: bool) -> None:
         """`counts` is each prompt's ballots, and `complete` makes each cover its whole prompt."""
         sizes = self._grid.responses.lengths
-        if complete:
+        prompt = self._owner[response[ballots.starts]]
+        whole = prompt[complete | (ballots.lengths == sizes[prompt])]
+        if len(whole) == len(prompt):
             self._could_disagree |= (counts > 1) & (sizes > 1)
         else:
             self._could_disagree |= self._has_loop(response, ballots.owner + len(self._owner))
         # One other ballot can level a pair of a complete ballot, but cannot reverse it.
-        prompt = self._owner[response[ballots.starts]]
-        whole = prompt[complete | (ballots.lengths == sizes[prompt])]
         self._acyclic[whole] |= counts[whole] <= 2
 
     def could_disagree(self) -> Flags:

@@ -1,7 +1,7 @@
 """Reads a request's prompts a piece at a time, which bounds the memory that any body takes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -16,8 +16,8 @@ from nashduel_service.limits import Limits
 from nashduel_service.ragged import Ints, Runs
 
 # A whole number of the engine's chunks, where prompts are of one width.
-_PROMPTS = 4096
-_VALUES = 2**19
+_PROMPTS = 2048
+_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,17 @@ class Piece:
     start: int
     end: int
     values: int
-    """At most this many names and numbers."""
+    """At most this many names, numbers and lists."""
     _read: Callable[[int, int], Validated]
+
+    @property
+    def is_modest(self) -> bool:
+        """Only a single prompt can be otherwise."""
+        return self.values <= _VALUES
 
     def read(self, admit: Callable[[Validated], Validated]) -> Validated:
         """The prompts that `admit` takes, and all faults, under their places in the request."""
-        start, prompts = self.start, admit(self._read(self.start, self.end))
-        return Validated(
-            replace(prompts.batch, index=prompts.batch.index + start),
-            [replace(fault, prompt=start + (fault.prompt or 0)) for fault in prompts.faults],
-        )
+        return admit(self._read(self.start, self.end)).at(np.arange(self.start, self.end))
 
 
 def json_pieces(texts: Sequence[msgspec.Raw], limits: Limits) -> list[Piece]:

@@ -24,7 +24,7 @@ class Tally:
     order_bias: Floats
     could_disagree: Flags
     could_show_cycle: Flags
-    dropped_rows: int
+    dropped_rows: Ints
 
 
 def tally(batch: Batch, unranked: Unranked) -> Tally:
@@ -32,7 +32,7 @@ def tally(batch: Batch, unranked: Unranked) -> Tally:
     evidence = Evidence(grid)
     wins = np.zeros(len(grid.mirror))
     order_bias = np.zeros(len(batch))
-    dropped = 0
+    dropped = np.zeros(len(batch), np.int64)
 
     if counts := batch.numbers.get("wins"):
         wins += _off_diagonal(grid, counts, 0.0)
@@ -44,7 +44,7 @@ def tally(batch: Batch, unranked: Unranked) -> Tally:
         dropped += _add_votes(wins, grid, batch.votes, evidence)
     for marks in batch.ballots:
         wins += _count_ballots(grid, marks, unranked, evidence)
-        dropped += int(np.count_nonzero(np.isnan(marks.score)))
+        dropped += np.bincount(marks.prompt[np.isnan(marks.score)], minlength=len(batch))
     wins[grid.diagonal] = 0
 
     compared = wins + wins[grid.mirror] > 0
@@ -73,15 +73,15 @@ def _add_probabilities(wins: Floats, grid: Grid, p: Floats) -> Floats:
     return grid.matrices.maximum(np.fmax(np.abs(p + p[grid.mirror] - 1), 0))
 
 
-def _add_votes(wins: Floats, grid: Grid, votes: Votes, evidence: Evidence) -> int:
-    """Add the votes, and return how many set a response against itself."""
+def _add_votes(wins: Floats, grid: Grid, votes: Votes, evidence: Evidence) -> Ints:
+    """Add the votes, and return how many of each prompt's set a response against itself."""
     first = grid.responses.starts[votes.prompt]
     a, b = first + votes.a, first + votes.b
     np.add.at(wins, grid.rows.starts[a] + votes.b, votes.weight * votes.share)
     np.add.at(wins, grid.rows.starts[b] + votes.a, votes.weight * (1 - votes.share))
     counted = (a != b) & (votes.weight > 0)
     evidence.add_votes(a[counted], b[counted], votes.weight[counted])
-    return int(np.count_nonzero(a == b))
+    return np.bincount(votes.prompt[a == b], minlength=len(grid.responses))
 
 
 def _count_ballots(grid: Grid, marks: Marks, unranked: Unranked, evidence: Evidence) -> Floats:

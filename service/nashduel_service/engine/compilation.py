@@ -10,6 +10,7 @@ import jax
 from platformdirs import user_cache_path
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
+_NEWER_GENERATOR = "xla_cpu_use_fusion_emitters"
 _CACHE_BYTES = 512 * 2**20
 
 _log = logging.getLogger(__name__)
@@ -36,6 +37,16 @@ def compilations() -> int:
 
 def compilation_seconds() -> float:
     return _counter.seconds
+
+
+def compile_quickly() -> None:
+    """Halve the time that XLA takes to compile for the CPU, by using its older code generator.
+
+    This changes the process's environment, and works only before the device's first use.
+    """
+    # XLA ends the process at a flag that it does not know, so only a tested version gets this one.
+    if jax.__version_info__[:2] == (0, 10):
+        os.environ["XLA_FLAGS"] = f"--{_NEWER_GENERATOR}=false {os.environ.get('XLA_FLAGS', '')}"
 
 
 def cache_on_disk(directory: Path | None = None) -> bool:

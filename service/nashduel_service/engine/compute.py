@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nashduel_service.engine.buckets import Piece, plan
 from nashduel_service.engine.device import Device, default_device, narrow_wins
+from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.ragged import Flags, Floats, Runs
 
 Tree = TypeVar("Tree")
@@ -51,6 +52,7 @@ def compute(
     columns: list[NDArray[Any]] = []
     with precision(device):
         for piece in plan(responses.lengths, device.chunk_cells):
+            stop_if_abandoned()
             places, cells = responses.elements(piece.prompts), squares.elements(piece.prompts)
             chunk = _pad(
                 piece,

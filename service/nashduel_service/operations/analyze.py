@@ -8,7 +8,7 @@ import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations import bradley_terry, misfit_option, nash, tournaments
 from nashduel_service.operations.misfit import MisfitTest
-from nashduel_service.operations.operation import Findings, Games, count
+from nashduel_service.operations.operation import Findings, Games
 from nashduel_service.operations.results import Schema
 from nashduel_service.ragged import Flags
 
@@ -99,8 +99,8 @@ def describe(solved: Solved, batch: Batch) -> Findings:
     columns["diversity"] = {name: spread._asdict() for name, spread in solved.diversity.items()}
     columns["favourite_differs"] = differs
     totals = {name: total for part in parts for name, total in part.totals.items()}
-    totals["unconverged"] = count(~(solved.nash.converged & solved.fit.converged))
-    totals["favourite_differs"] = count(differs)
+    totals["unconverged"] = ~(solved.nash.converged & solved.fit.converged)
+    totals["favourite_differs"] = differs
     return Findings(columns, totals)
 
 

@@ -1,22 +1,23 @@
 """An operation's results and summary, in the shapes that front ends hand out."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 
 from nashduel_service.errors import Fault
-from nashduel_service.operations.columns import Columns, to_frame, to_rows
+from nashduel_service.operations.columns import Columns, to_frame, to_rows, to_table
 from nashduel_service.operations.results import Summary
 from nashduel_service.ragged import Ints
 
 # Polars writes JSON three times as fast, after some milliseconds spent on building a frame.
 _WORTH_A_FRAME = 500
-_ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
+ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
 
 BODY_START = b'{"results":['
 
@@ -46,10 +47,10 @@ class Answer:
     @cached_property
     def results(self) -> pl.DataFrame:
         """One row a prompt, in the input's order, with the fields of the REST results."""
-        frame = pl.concat(to_frame(part.columns) for part in self.parts)
+        frame = pl.DataFrame(self._successes())
         if not self.faults:
             return frame
-        failures = pl.DataFrame(map(_failure, self.faults), {"id": pl.String, "error": _ERROR})
+        failures = pl.DataFrame(map(_failure, self.faults), {"id": pl.String, "error": ERROR})
         return pl.concat([frame, failures], how="diagonal")[self._order()]
 
     @cached_property
@@ -59,7 +60,7 @@ class Answer:
 
     def lines(self) -> list[bytes]:
         """Each result as JSON, in the input's order. A number that is not finite is null."""
-        lines = [line for part in self.parts for line in _to_lines(part)]
+        lines = [line for part in self.parts for line in to_lines(part)]
         if not self.faults:
             return lines
         lines += (msgspec.json.encode(_failure(fault)) for fault in self.faults)
@@ -67,7 +68,16 @@ class Answer:
 
     def to_json(self) -> bytes:
         """The REST body."""
-        return b"".join([BODY_START, b",".join(self.lines()), body_end(self.summary)])
+        return b"".join(body_parts([b",".join(self.lines())], self.summary))
+
+    def to_arrow(self) -> pa.Table:
+        """The `results`, in types that every Arrow library reads."""
+        if not self.faults:
+            return self._successes()
+        return self.results.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+    def _successes(self) -> pa.Table:
+        return pa.concat_tables(to_table(part.columns) for part in self.parts)
 
     def _order(self) -> pl.Series:
         """Sorts the results, followed by the failures, into the input's order."""
@@ -79,7 +89,13 @@ def body_end(summary: Summary) -> bytes:
     return b'],"summary":%b}' % summary.model_dump_json().encode()
 
 
-def _to_lines(part: Part) -> list[bytes]:
+def body_parts(results: Iterable[bytes], summary: Summary) -> list[bytes]:
+    """The REST body, around runs of results that have their own commas."""
+    separated = [part for run in results for part in (b",", run)][1:]
+    return [BODY_START, *separated, body_end(summary)]
+
+
+def to_lines(part: Part) -> list[bytes]:
     if len(part.prompts) < _WORTH_A_FRAME:
         return list(map(msgspec.json.encode, to_rows(part.columns)))
     text = io.BytesIO()

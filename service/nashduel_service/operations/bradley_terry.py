@@ -1,5 +1,6 @@
 """Each prompt's Bradley–Terry fit, how far it misses, and the policy that matches it."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from pydantic import Field
 import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.limits import MAX_WEIGHT
-from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import WORST_KEPT, Result, Schema, Summary
 from nashduel_service.ragged import Floats
@@ -77,18 +78,23 @@ def describe(fit: Any, batch: Batch) -> Findings:
     }
     misfit = np.fmax(fit.misspecification, 0)
     totals = {
-        "identified": count(fit.identified),
-        "mean_misspecification": float(misfit.sum()) / len(batch) if len(batch) else None,
-        "unconverged": count(~fit.converged),
-        "worst": _worst(misfit, batch),
+        "identified": fit.identified,
+        "mean_misspecification": partial(_mean, misfit.tolist()),
+        "unconverged": ~fit.converged,
+        "worst": partial(_worst, misfit, batch),
     }
     return Findings({"bradley_terry": block, "target": per_response(fit.target, batch)}, totals)
 
 
-def _worst(misfit: Floats, batch: Batch) -> list[Misfit]:
+def _mean(misfit: list[float], prompts: slice) -> float | None:
+    return sum(some) / len(some) if (some := misfit[prompts]) else None
+
+
+def _worst(misfit: Floats, batch: Batch, prompts: slice) -> list[Misfit]:
+    order = (-misfit[prompts]).argsort(kind="stable")[:WORST_KEPT].tolist()
     return [
         Misfit(prompt=int(batch.index[i]), id=batch.ids[i], misspecification=misfit[i])
-        for i in (-misfit).argsort(kind="stable")[:WORST_KEPT]
+        for i in (prompts.start + place for place in order)
         if misfit[i] > EXACT_FIT
     ]
 

@@ -1,4 +1,4 @@
-"""Results as columns, and their two renderings: Python rows and a Polars frame."""
+"""Results as columns, and their two renderings: Python rows and an Arrow table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from nashduel_service.ragged import Runs
@@ -30,35 +31,32 @@ def to_rows(column: Column) -> list[Any]:
         values: list[Any] = column.tolist()
         return values
     if isinstance(column, Lists):
-        slices = map(slice, column.runs.starts.tolist(), column.runs.ends.tolist())
-        lists = map(to_rows(column.items).__getitem__, slices)
+        lists = map(to_rows(column.items).__getitem__, column.runs.slices())
         return [items or None for items in lists] if column.empty_is_null else list(lists)
     rows = zip(*map(to_rows, column.values()), strict=True)
     return list(map(dict, map(zip, repeat(tuple(column)), rows)))
 
 
 def to_frame(columns: Columns) -> pl.DataFrame:
-    return pl.DataFrame({name: _to_series(column) for name, column in columns.items()})
+    return pl.DataFrame(to_table(columns))
 
 
-def _to_series(column: Column) -> pl.Series:
+def to_table(columns: Columns) -> pa.Table:
+    return pa.Table.from_arrays(list(map(_to_array, columns.values())), list(columns))
+
+
+def _to_array(column: Column) -> pa.Array:
     if isinstance(column, Lists):
-        return _to_lists(column)
+        offsets = _to_array(np.append(0, column.runs.ends))
+        nulls = _to_array(column.runs.lengths == 0) if column.empty_is_null else None
+        return pa.LargeListArray.from_arrays(offsets, _to_array(column.items), mask=nulls)
     if not isinstance(column, np.ndarray):
-        return to_frame(column).to_struct()
+        return pa.StructArray.from_arrays(list(map(_to_array, column.values())), list(column))
+    # By way of Polars, because `pa.array` would import pandas.
     if column.dtype == object:
-        return pl.Series(column.tolist(), dtype=pl.String)
-    if column.dtype.kind == "f":
-        return pl.Series(np.where(np.isfinite(column), column, np.nan), nan_to_null=True)
-    return pl.Series(column)
-
-
-def _to_lists(column: Lists) -> pl.Series:
-    items = _to_series(column.items).implode()
-    if not len(column.runs):
-        return items.clear()
-    lists = pl.lit(items).first().list.slice("start", "length")
-    if column.empty_is_null:
-        lists = pl.when(pl.col("length") > 0).then(lists)
-    runs = pl.DataFrame({"start": column.runs.starts, "length": column.runs.lengths})
-    return runs.select(lists).to_series()
+        values = pl.Series(column.tolist(), dtype=pl.String)
+    elif column.dtype.kind == "f" and not (finite := np.isfinite(column)).all():
+        values = pl.Series(np.where(finite, column, np.nan), nan_to_null=True)
+    else:
+        values = pl.Series(column)
+    return values.to_arrow(compat_level=pl.CompatLevel.oldest())

@@ -1,6 +1,7 @@
 """An audit of models: is the policy faithful to a target, and the rewards to the votes?"""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,11 +110,12 @@ def describe(audited: Audited, batch: Batch) -> Findings:
         for block, schema in (("diversity", PolicyDiversity), ("reward_model", RewardModel))
     }
     measures["support_size"] = np.where(measures["support_size"], measures["support_size"], np.nan)
+    agreed = np.nan_to_num(measures["agreement"] * measures["majorities"])
     totals = {
         **findings.totals,
-        **{name: int(measures[name].sum()) for name in _COUNTS},
-        "agreed_halves": round(2 * np.nansum(measures["agreement"] * measures["majorities"])),
-        **{name: Mean.of(measures[name]) for name in _MEANS},
+        **{name: measures[name] for name in _COUNTS},
+        "agreed_halves": np.rint(2 * agreed).astype(int),
+        **{name: partial(Mean.of, measures[name]) for name in _MEANS},
     }
     return Findings({**findings.columns, **blocks}, totals)
 

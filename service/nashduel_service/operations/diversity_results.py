@@ -63,7 +63,8 @@ class Mean(Schema):
     """The prompts that it leaves out because the measure is infinite there."""
 
     @classmethod
-    def of(cls, values: Floats) -> Self:
+    def of(cls, measure: Floats, prompts: slice) -> Self:
+        values = measure[prompts]
         finite = values[np.isfinite(values)]
         mean = float((finite / len(finite)).sum()) if len(finite) else None
         return cls(mean=mean, prompts=len(finite), infinite=int(np.isinf(values).sum()))

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.needs import require
 from nashduel_service.data.validate import Validated
 from nashduel_service.operations.answer import Answer, Part
 from nashduel_service.operations.misfit import examine
@@ -16,7 +15,7 @@ from nashduel_service.operations.noise.verdict import LEVEL
 from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import Schema, Summary
-from nashduel_service.ragged import Ints, Runs
+from nashduel_service.ragged import Runs
 
 # Relative to an analysis. It also makes one prompt too much work to share a batch with another
 # caller's, which a test of all prompts together must never do.
@@ -47,19 +46,12 @@ class PromptMisfit(Schema):
 class Tested(Operation[Any]):
     """An operation that, if asked, adds the test of all the prompts that it is given at once."""
 
-    def run(self, prompts: Validated, options: MisfitOptions, places: Ints | None = None) -> Answer:
+    def run_admitted(self, prompts: Validated, options: MisfitOptions) -> Answer:
+        answer = super().run_admitted(prompts, options)
         if not options.misfit:
-            return super().run(prompts, options, places)
-        prompts = require(prompts, self.needs(options), options.on_error == "report")
-        answer = super().run(prompts, options.model_copy(update={"misfit": False}), places)
+            return answer
         parts, summary = _add_test(prompts.batch, answer.parts, answer.summary, options)
         return replace(answer, parts=parts, summary=summary)
-
-    def run_batch(self, batch: Batch, options: MisfitOptions) -> tuple[Part, Summary]:
-        part, summary = super().run_batch(batch, options)
-        if options.misfit:
-            (part,), summary = _add_test(batch, [part], summary, options)
-        return part, summary
 
 
 def _add_test(

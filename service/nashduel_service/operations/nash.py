@@ -7,7 +7,7 @@ from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options, refuse
 from nashduel_service.operations.psi import Psi, for_kernels
 from nashduel_service.operations.results import Result, Schema, Summary
@@ -125,8 +125,8 @@ def _descend(games: Games, options: NashOptions, method: nd.mirror.MethodName) -
 def describe(nash: Any, batch: Batch) -> Findings:
     block = nash._asdict() | {"policy": per_response(nash.policy, batch)}
     totals = {
-        "not_unique": count(nash.converged & ~nash.unique),
-        "unconverged": count(~nash.converged),
+        "not_unique": nash.converged & ~nash.unique,
+        "unconverged": ~nash.converged,
     }
     return Findings({"nash": block}, totals)
 

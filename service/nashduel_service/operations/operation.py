@@ -1,6 +1,6 @@
 """What an operation is made of, and the one way that any of them is run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,11 +14,12 @@ from nashduel_service.data.tally import Tally, tally
 from nashduel_service.data.validate import Validated
 from nashduel_service.data.vectors import vector
 from nashduel_service.engine.compute import Chunk, compute
-from nashduel_service.operations.answer import Answer, Part, Tabulate
+from nashduel_service.operations.answer import Answer, Part, Tabulate, body_parts, to_lines
 from nashduel_service.operations.columns import Column, Columns, Lists
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import Result, Summary
-from nashduel_service.ragged import Floats, Ints
+from nashduel_service.operations.totals import Total, add_up
+from nashduel_service.ragged import Floats, Ints, Runs
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -53,7 +54,7 @@ class Games:
 class Findings(NamedTuple):
     columns: Columns
     """The fields of the operation's result."""
-    totals: Mapping[str, Any]
+    totals: Mapping[str, Total]
     """The fields of its summary."""
 
 
@@ -77,25 +78,43 @@ class Operation(Generic[OptionsT]):
     """Request bodies for the published schema, by name. Without any, all forms of prompt serve."""
     matrices: Callable[[Batch], Mapping[str, Floats]] = lambda _: {}
     """Square matrices that `solve` also finds there."""
-    check_size: Callable[[Batch, OptionsT], None] = lambda *_: None
-    """Refuses a request whose answer would be too large. Files are not held to it."""
+    drawn_bytes: Callable[[Batch, OptionsT], Ints] | None = None
+    """A bound on the memory of each prompt's draws, which can be far longer than the prompt."""
     tabulate: Tabulate | None = None
     watch: Callable[[Batch, Tally, Columns], None] = lambda *_: None
     """Sees each batch with its results, as a report needs to."""
 
+    def admit(self, prompts: Validated, options: OptionsT, report: bool) -> Validated:
+        """Refuse, or report, the prompts that lack a field which these options need."""
+        return require(prompts, self.needs(options), report)
+
     def run(self, prompts: Validated, options: OptionsT, places: Ints | None = None) -> Answer:
         """`places` are those of the prompts in a larger input, if they are a piece of one."""
-        prompts = require(prompts, self.needs(options), options.on_error == "report")
-        prompts = prompts if places is None else prompts.at(places)
-        parts, summaries = zip(
-            *(self.run_batch(batch, options) for batch in prompts.batch.split(_CELLS_A_BATCH)),
-            strict=True,
-        )
+        admitted = self.admit(prompts, options, options.on_error == "report")
+        return self.run_admitted(admitted if places is None else admitted.at(places), options)
+
+    def run_admitted(self, prompts: Validated, options: OptionsT) -> Answer:
+        parts, summaries = [], []
+        for batch in prompts.batch.split(_CELLS_A_BATCH):
+            part, (summary,) = self._run_batch(batch, Runs.whole(len(batch)), options)
+            parts.append(part)
+            summaries.append(summary)
         summary = sum(summaries[1:], summaries[0])
         summary.failed = len(prompts.faults)
         return Answer(parts, prompts.faults, summary, self.tabulate)
 
-    def run_batch(self, batch: Batch, options: OptionsT) -> tuple[Part, Summary]:
+    def run_merged(
+        self, batch: Batch, requests: Runs, options: OptionsT
+    ) -> Iterator[tuple[bytes, Summary]]:
+        """The REST body and the summary of each request whose admitted prompts make up a batch."""
+        part, summaries = self._run_batch(batch, requests, options)
+        lines = to_lines(part)
+        for prompts, summary in zip(requests.slices(), summaries, strict=True):
+            yield b"".join(body_parts([b",".join(lines[prompts])], summary)), summary
+
+    def _run_batch(
+        self, batch: Batch, requests: Runs, options: OptionsT
+    ) -> tuple[Part, list[Summary]]:
         counted = tally(batch, options.unranked)
         solved = compute(
             lambda chunk: self.solve(Games(chunk, options), options),
@@ -113,14 +132,15 @@ class Operation(Generic[OptionsT]):
             **findings.columns,
         }
         self.watch(batch, counted, columns)
-        summary = self.summary(
-            prompts=len(batch),
-            could_show_cycle=count(counted.could_show_cycle),
-            could_disagree=count(counted.could_disagree),
-            dropped_rows=counted.dropped_rows,
+        totals = {
+            "prompts": np.ones(len(batch), bool),
+            "could_show_cycle": counted.could_show_cycle,
+            "could_disagree": counted.could_disagree,
+            "dropped_rows": counted.dropped_rows,
             **findings.totals,
-        )
-        return Part(batch.index, columns), summary
+        }
+        summaries = map(self.summary.model_validate, add_up(totals, requests))
+        return Part(batch.index, columns), list(summaries)
 
 
 def per_response(values: Column, batch: Batch) -> Lists:

@@ -8,7 +8,7 @@ import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations import groups, objectives, targets
 from nashduel_service.operations.groups import Group
-from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.results import Result, Summary
 from nashduel_service.operations.reward_options import RewardOptions, required
 
@@ -97,9 +97,7 @@ def describe(rewarded: Rewarded, batch: Batch) -> Findings:
         "estimator": np.array([*get_args(Estimator), None])[rewarded.estimator],
         "effective_sample_size": rewarded.effective_sample_size,
     }
-    return Findings(
-        columns, {"unrewarded": count(np.isnan(highest)), "flat": count(highest == lowest)}
-    )
+    return Findings(columns, {"unrewarded": np.isnan(highest), "flat": highest == lowest})
 
 
 REWARDS = Operation(

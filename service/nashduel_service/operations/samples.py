@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 from pydantic import Field
@@ -13,15 +14,13 @@ from nashduel_service.operations import draws, objectives, targets
 from nashduel_service.operations.columns import Lists
 from nashduel_service.operations.objectives import Aim, Objective, ObjectiveOptions
 from nashduel_service.operations.operation import Findings, Games, Operation
-from nashduel_service.operations.options import refuse
-from nashduel_service.ragged import Runs
+from nashduel_service.ragged import Ints, Runs
 
 MAX_COUNT = 100_000
-MAX_DRAWS = 5_000_000
-MAX_CHARACTERS = 100_000_000
 
-# At this rate the default budget of a request holds `MAX_DRAWS`.
 _DRAWS_IN_AN_ANALYSIS = 10
+# What a draw takes in memory, beside its name.
+_BYTES_A_DRAW = 24
 _NEEDS_POLICY = needs.vector("policy", "nash_rs draws its opponents")
 _UNUSED_KEY = np.zeros(2, np.uint32)
 
@@ -35,7 +34,7 @@ class SampleOptions(ObjectiveOptions):
         1,
         ge=1,
         le=MAX_COUNT,
-        description=f"The draws for each prompt. A request may make {MAX_DRAWS:,} in all.",
+        description="The draws for each prompt.",
     )
     seed: int = Field(
         0,
@@ -87,14 +86,10 @@ def _needs(options: SampleOptions) -> list[needs.Need]:
     return targets.required(options) + [_NEEDS_POLICY] * (options.objective == "nash_rs")
 
 
-def _check_size(batch: Batch, options: SampleOptions) -> None:
-    remedy = "lower count, or send fewer prompts at a time"
-    if (total := len(batch) * options.count) > MAX_DRAWS:
-        refuse("count", f"this makes {total:,} draws and the limit is {MAX_DRAWS:,}; {remedy}")
-    lengths = np.fromiter(map(len, batch.responses.values), np.int64)
-    if int(batch.responses.runs.maximum(lengths).sum()) * options.count > MAX_CHARACTERS:
-        limit = f"the limit of {MAX_CHARACTERS:,} characters"
-        refuse("count", f"the names drawn could pass {limit}; shorten them, {remedy}")
+def _drawn_bytes(batch: Batch, options: SampleOptions) -> Ints:
+    lengths = np.fromiter(map(len, map(msgspec.json.encode, batch.responses.values)), np.int64)
+    longest: Ints = batch.responses.runs.maximum(lengths)
+    return (longest + _BYTES_A_DRAW) * options.count
 
 
 def _rows(results: pl.DataFrame) -> pl.DataFrame:
@@ -112,7 +107,7 @@ SAMPLES = Operation(
     vectors=(*objectives.VECTORS, "policy", *draws.VECTORS),
     needs=_needs,
     work=lambda options: objectives.work(options) + options.count / _DRAWS_IN_AN_ANALYSIS,
-    check_size=_check_size,
+    drawn_bytes=_drawn_bytes,
     tabulate=_rows,
     examples={
         "from a target": {"prompts": [targets.SPLIT], "count": 8, "seed": 7},

@@ -10,7 +10,7 @@ from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations import objectives
 from nashduel_service.operations.objectives import Aim, Objective, ObjectiveOptions
-from nashduel_service.operations.operation import Findings, Operation, count, per_response
+from nashduel_service.operations.operation import Findings, Operation, per_response
 from nashduel_service.operations.results import Result, Summary
 
 
@@ -45,9 +45,9 @@ def describe(aim: Aim, batch: Batch) -> Findings:
         "converged": aim.converged,
     }
     totals = {
-        "from_rewards": count(aim.from_rewards),
-        "conventional": count(aim.conventional),
-        "unconverged": count(~aim.converged),
+        "from_rewards": aim.from_rewards,
+        "conventional": aim.conventional,
+        "unconverged": ~aim.converged,
     }
     return Findings(columns, totals)
 

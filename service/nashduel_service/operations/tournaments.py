@@ -7,7 +7,7 @@ import numpy as np
 import nashduel as nd
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations.columns import Lists
-from nashduel_service.operations.operation import Findings, Games, Operation, count, per_response
+from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options
 from nashduel_service.operations.results import Result, Schema, Summary
 from nashduel_service.ragged import Ints, Runs, equal_runs
@@ -73,7 +73,6 @@ def describe(solved: Solved, batch: Batch) -> Findings:
     standing = np.add(~solved.beaten, structure.copeland == solved.opponents, dtype=np.int64)
     reason = responses.maximum(standing)
     reasons = get_args(Reason)
-    lacking = np.bincount(reason[~has_winner], minlength=len(reasons)).tolist()
 
     block = {
         "condorcet_winner": np.where(has_winner, winners, None),
@@ -86,9 +85,9 @@ def describe(solved: Solved, batch: Batch) -> Findings:
         "borda": per_response(structure.borda, batch),
     }
     totals = {
-        "with_winner": count(has_winner),
-        "with_cycle": count(structure.has_cycle),
-        **{f"no_winner_{name}": total for name, total in zip(reasons, lacking, strict=True)},
+        "with_winner": has_winner,
+        "with_cycle": structure.has_cycle,
+        **{f"no_winner_{name}": ~has_winner & (reason == i) for i, name in enumerate(reasons)},
     }
     return Findings({"tournament": block}, totals)
 

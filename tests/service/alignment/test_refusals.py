@@ -80,8 +80,8 @@ def test_a_bad_prompt_fails_the_request_or_itself(client, post, to, options, pro
 @pytest.mark.parametrize(
     ("prompts", "cause"),
     [
-        ([{"rewards": [0]}] * 51, "5,100,000 draws"),
-        ([{"responses": ["a" * 1001], "rewards": [0]}], "characters"),
+        ([{"rewards": [0]}] * 50, "135,000,000 bytes of draws"),
+        ([{"responses": ["a" * 1500], "rewards": [0]}], "bytes of draws"),
     ],
 )
 def test_too_large_an_answer_is_refused(client, prompts, cause):

@@ -76,15 +76,15 @@ def open_table(stream: bytes, max_text_bytes: int) -> pa.Table:
 
 
 def count_row_values(table: pa.Table) -> Ints:
-    """The names and numbers in each row, as JSON would count them."""
+    """The names, numbers and lists in each row."""
     total = np.zeros(table.num_rows, np.int64)
     for column in table.columns:
-        bounds, most = np.arange(table.num_rows + 1), np.ones_like(total)
+        bounds = np.arange(table.num_rows + 1)
         while _is_list(column.type):
-            bounds = np.concatenate([[0], list_lengths(column).cumsum()])[bounds]
-            most = np.maximum(most, np.diff(bounds))
+            total += np.diff(bounds)
+            bounds = np.append(0, list_lengths(column).cumsum())[bounds]
             column = pc.list_flatten(column)
-        total += most * max(1, column.type.num_fields)
+        total += np.diff(bounds) * max(1, column.type.num_fields)
     return total
 
 

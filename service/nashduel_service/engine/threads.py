@@ -1,0 +1,41 @@
+"""Spreads the pieces of one job over the cores. NumPy, Arrow and XLA let go of the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# More would mostly wait for the GIL.
+_MOST_THREADS = 4
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Sequence[Item], parallel: bool = True
+) -> Generator[Result, None, None]:
+    """Unlike an executor's `map`, this runs only a little ahead, and in the caller's context."""
+    threads = min(len(items), _cores(), _MOST_THREADS) if parallel else 1
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    started: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="nashduel-piece")
+    try:
+        for item in items:
+            started.append(pool.submit(copy_context().run, function, item))
+            if len(started) > 2 * threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    """As many as XLA uses. A container's quota does not show in the count of cores."""
+    stated = os.environ.get("PJRT_NPROC", "")
+    return int(stated) if stated.isdecimal() else os.cpu_count() or 1
