@@ -6,6 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-chart check-replicas openapi pin
+.PHONY: bench-service soak refusals fuzz
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -38,6 +39,15 @@ check-replicas: $(VENV)/.installed-dev $(VENV)/tools
 
 misfit-level: $(VENV)/.installed-dev
 	$(BIN)/python tests/misfit_level.py
+
+bench-service: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/service.py
+
+soak: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m slow.soak $(if $(DURATION),--seconds $(DURATION))
+
+refusals fuzz: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m slow.$@
 
 openapi: $(VENV)/.installed-dev
 	$(BIN)/nashduel openapi > openapi.json

@@ -137,5 +137,30 @@ def test_the_configured_limits_hold():
     assert client.get("/v1/info").json()["limits"]["prompts"] == 2
 
 
+def test_a_long_body_cannot_be_broad(client):
+    many = 2**20
+    assert "100,000 prompts" in refusal(client, {"prompts": [0] * many})["detail"]
+    assert "options" in refusal(client, {"prompts": [], "tau": [0] * many})["detail"]
+    assert "options" in refusal(client, {"prompts": [], "tau": [0] * 20_000})["detail"]
+    assert (
+        "finite" in refusal(client, {"prompts": [], "tau": float("nan"), "x": " " * many})["detail"]
+    )
+
+
+def test_values_steps_and_draws_are_budgeted():
+    client = TestClient(create_app(Limits(prompt_values=100, matrix_cells=1000, drawn_bytes=1000)))
+
+    def detail(to, **body):
+        return client.post(f"/v1/{to}", json=body).json()["detail"]
+
+    assert "prompts[1]: has" in detail("analyze", prompts=[GOOD, {"scores": [[1]] * 50}])
+    assert "matrix cells" in detail("nash", prompts=[GOOD], method="extragradient")
+    assert "bytes of draws" in detail("samples", prompts=[GOOD] * 4, count=10)
+
+
+def test_an_encoded_body_is_refused(client):
+    assert client.post("/v1/nash", headers={"Content-Encoding": "gzip"}).json()["status"] == 415
+
+
 def test_an_unknown_path_gets_a_problem_document(client):
     assert client.get("/v1/nothing").json()["status"] == 404

@@ -1,0 +1,138 @@
+"""Who waits for whom. Tasks here block on events, so nothing depends on timing."""
+
+import asyncio
+import threading
+
+import pytest
+
+from nashduel_service.api.admission import Admission
+from nashduel_service.api.lanes import Lane, Task
+from nashduel_service.api.metrics import Metrics
+from nashduel_service.api.problems import BusyError
+from nashduel_service.engine.interruption import abandoned
+from nashduel_service.limits import Limits
+
+
+class Echo(Task):
+    """Answers with the names of the tasks that it was run with."""
+
+    def __init__(self, name, kin="same", kernels="warm"):
+        self.name, self.kin, self.kernels = name, kin, kernels
+
+    def run(self, others):
+        names = "".join(task.name for task in [self, *others])
+        if "!" in names:
+            raise ZeroDivisionError
+        return [names] * (1 + len(others))
+
+
+class Blocker(Echo):
+    def __init__(self, kernels="warm"):
+        super().__init__("#", None, kernels)
+        self.started, self.released = threading.Event(), threading.Event()
+
+    def run(self, others):
+        self.abandoned = abandoned.get()
+        self.started.set()
+        assert self.released.wait(60)
+        return super().run(others)
+
+
+def blocked(scenario, kernels="warm", places=100, patience=60):
+    """Play a scenario on a lane in which a task is running, and stays so until it is released."""
+
+    async def play():
+        lane = Lane(
+            "small", Metrics(), threads=2, threads_a_track=1, places=places, patience=patience
+        )
+
+        async def submit(*tasks):
+            waiting = [asyncio.create_task(lane.run(task)) for task in tasks]
+            await asyncio.sleep(0)
+            return waiting
+
+        blocker = Blocker(kernels)
+        (blocker.request,) = await submit(blocker)
+        assert blocker.started.wait(60)
+        try:
+            await scenario(submit, blocker)
+        finally:
+            blocker.released.set()
+
+    asyncio.run(play())
+
+
+def test_tasks_that_gather_are_merged_with_their_kin():
+    async def scenario(submit, blocker):
+        waiting = await submit(Echo("a"), Echo("x", "other"), Echo("b"), Echo("s", None), Echo("c"))
+        blocker.released.set()
+        assert await asyncio.gather(*waiting) == ["abc", "x", "abc", "s", "abc"]
+
+    blocked(scenario)
+
+
+def test_a_compilation_stalls_only_its_own_track():
+    async def scenario(submit, blocker):
+        *cold, warm = await submit(*(Echo("c", None, "cold") for _ in range(5)), Echo("w"))
+        assert await warm == "w"
+        assert not any(request.done() for request in cold)
+
+    blocked(scenario, kernels="cold")
+
+
+def test_a_task_that_breaks_takes_no_other_with_it():
+    async def scenario(submit, blocker):
+        waiting = await submit(Echo("a"), Echo("!"), Echo("b"))
+        blocker.released.set()
+        a, broken, b = await asyncio.gather(*waiting, return_exceptions=True)
+        assert (a, type(broken), b) == ("a", ZeroDivisionError, "b")
+
+    blocked(scenario)
+
+
+def test_a_full_queue_refuses_and_an_abandoned_task_leaves_it():
+    async def scenario(submit, blocker):
+        kept, left, refused = await submit(Echo("a"), Echo("b"), Echo("c"))
+        with pytest.raises(BusyError):
+            await refused
+        left.cancel()
+        await asyncio.wait([left])
+        await submit(Echo("d"))
+        blocker.released.set()
+        assert await kept == "ad"
+
+    blocked(scenario, places=2)
+
+
+def test_a_running_task_learns_that_it_is_abandoned():
+    async def scenario(submit, blocker):
+        assert not blocker.abandoned()
+        blocker.request.cancel()
+        assert blocker.abandoned()
+
+    blocked(scenario)
+
+
+def test_a_task_whose_turn_does_not_come_is_refused_but_one_that_began_is_not():
+    async def scenario(submit, blocker):
+        (waiting,) = await submit(Echo("a"))
+        with pytest.raises(BusyError):
+            await waiting
+        blocker.released.set()
+        assert await blocker.request == "#"
+
+    blocked(scenario, patience=0.01)
+
+
+def test_large_requests_leave_room_for_small_ones():
+    admission = Admission(Limits(bytes_in_flight=80 * 2**20), Metrics())
+    admission.reserve("alone", 100 * 2**20)
+    admission.release("alone")
+    admission.reserve("first", 35 * 2**20)
+    admission.reserve("second", 35 * 2**20)
+    for request, size in (("third", 2 * 2**20), ("second", 36 * 2**20)):
+        with pytest.raises(BusyError):
+            admission.reserve(request, size)
+    admission.reserve("small", 2**20)
+    admission.release("first")
+    admission.reserve("third", 2 * 2**20)
