@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 # With the outside programs at hand, in a network that has nothing but loopback.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
-.PHONY: serve test lint bench sweep misfit-level check-leaderboard check-chart check-replicas openapi pin
+.PHONY: serve test lint bench sweep misfit-level check-leaderboard check-chart check-replicas check-ray openapi pin
 .PHONY: bench-service soak refusals fuzz
 
 serve: $(VENV)/.installed
@@ -40,6 +40,9 @@ check-replicas: $(VENV)/.installed-dev $(VENV)/tools
 misfit-level: $(VENV)/.installed-dev
 	$(BIN)/python tests/misfit_level.py
 
+check-ray: $(VENV)/ray/.installed $(VENV)/tools
+	RAY_USAGE_STATS_ENABLED=0 $(ON_LOOPBACK) $(VENV)/ray/bin/pytest tests/slow/ray/check_ray.py
+
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
 
@@ -64,6 +67,13 @@ $(BIN)/uv:
 $(VENV)/tools:
 	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) bubblewrap etcd \
 		kubernetes-client kubernetes-helm kubernetes-server nginx prometheus
+
+# Ray is large, so it has an environment of its own.
+$(VENV)/ray/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --constraints requirements-dev.txt \
+		--editable ".[ray]" pytest
+	touch $@
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(INSTALL) --editable .

@@ -36,6 +36,10 @@ class InputError(ValueError):
         self.source = source
         super().__init__(f"{source}: {self.fault}" if source else str(self.fault))
 
+    def __reduce__(self) -> tuple[type, tuple[Fault, str | None]]:
+        """The fault keeps its place when the error comes from another process."""
+        return InputError, (self.fault, self.source)
+
 
 def shorten(text: str, length: int = _LONGEST_QUOTE) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"

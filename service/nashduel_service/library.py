@@ -44,7 +44,7 @@ class Input:
     def open(self) -> Source:
         check_roles(self.columns)
         reading = Reading(self.columns, self.encoding, advance=partial(self.progress, "Reading"))
-        return Source(self.shards.blocks(reading))
+        return Source(self.shards.blocks(reading), len(self.shards.files))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -97,13 +97,12 @@ def _answers(
     with data.named_in_errors():
         for read in pieces:
             with _counted_from(start):
-                prompts, dropped_rows = read(report)
-                count = len(prompts.batch) + len(prompts.faults)
+                prompts, first_rows, dropped_rows = read(report)
                 prompts = table.join(prompts, report) if table else prompts
-                answer = operation.run(prompts, options, np.arange(count) + start)
+                answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
             answer.summary.dropped_rows += dropped_rows
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
-            start += count
+            start += len(first_rows)
     if table:
         table.warn_of_unused()
 

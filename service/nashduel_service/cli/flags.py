@@ -11,7 +11,12 @@ def flag(description: str, **details: Any) -> Any:
 
 
 File = Annotated[
-    Path, typer.Argument(help="Votes, rankings, ratings or prompts: CSV, JSON or Parquet.")
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="Preferences in CSV, JSON, Parquet, Arrow, xlsx, .npy or PrefLib. Several files or a "
+        "folder are one data set, and - is standard input.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the REST body and nothing else.")]
 Output = Annotated[

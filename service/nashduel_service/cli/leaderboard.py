@@ -47,13 +47,14 @@ def leaderboard(
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
     from nashduel_service.cli.leaderboard_summary import how_ranked, show_leaderboard
     from nashduel_service.cli.output import check_destination, write_results
+    from nashduel_service.cli.progress import progress_bar
     from nashduel_service.cli.report import Report
     from nashduel_service.engine.compilation import cache_on_disk
     from nashduel_service.library import Input, rank_on
 
     if output:
-        check_destination(output, file)
-    page = Report(report, file) if report else None
+        check_destination(output, *file)
+    page = Report(report, *file) if report else None
     cache_on_disk(cache_dir)
     options = {
         "anchor": anchor,
@@ -66,10 +67,11 @@ def leaderboard(
         "misfit": misfit,
         "unranked": unranked,
     }
-    data = Input(file, shared.roles("--column", column), encoding)
-    board, source, pool = rank_on(data, shared.given(options), covariate or (), cluster)
+    with progress_bar() as progress:
+        data = Input(file, shared.roles("--column", column), encoding, progress)
+        board, source, pool = rank_on(data, shared.given(options), covariate or (), cluster)
     if output:
-        write_results(board, output)
+        write_results([board], output)
     if page:
         page.write_leaderboard(board, pool, how_ranked(board, source))
     if as_json:

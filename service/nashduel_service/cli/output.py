@@ -1,17 +1,22 @@
 """Writes results to a file, whole or not at all."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
-import msgspec
 import polars as pl
 
-from nashduel_service.errors import InputError
+from nashduel_service.data.files.formats import SUFFIXES
+from nashduel_service.data.files.shards import split_sheet
+from nashduel_service.data.files.unpack import STANDARD_INPUT
+from nashduel_service.errors import InputError, quote
 
 _STARTS_A_FORMULA = r"^([=+\-@\t\r])"
+_A_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
 def check_destination(path: Path, *sources: Path, suffixes: Collection[str] = ()) -> None:
@@ -19,11 +24,22 @@ def check_destination(path: Path, *sources: Path, suffixes: Collection[str] = ()
     suffixes = suffixes or _WRITERS
     if path.suffix.lower() not in suffixes:
         raise InputError(f"the output must end in one of {', '.join(suffixes)}", str(path))
-    with suppress(OSError):
-        if not path.parent.is_dir():
-            raise InputError("its folder does not exist", str(path))
-        if any(map(path.samefile, sources)):
-            raise InputError("this is the input; choose another name for the output", str(path))
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise InputError("its folder does not exist", str(path))
+    for source in sources:
+        with suppress(OSError):
+            if path.suffix.lower() in SUFFIXES and path.parent.samefile(source):
+                raise InputError(
+                    "would become a shard of the input; choose another folder", str(path)
+                )
+        with suppress(OSError):
+            if path.samefile(split_sheet(source)[0]) or _is_redirected(path, source):
+                raise InputError("this is the input; choose another name for the output", str(path))
+
+
+def _is_redirected(path: Path, source: Path) -> bool:
+    piped = str(source) == STANDARD_INPUT
+    return piped and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
 
 
 class Rows(Protocol):
@@ -36,9 +52,10 @@ class Rows(Protocol):
     def lines(self) -> list[bytes]: ...
 
 
-def write_results(answer: Rows, path: Path) -> None:
+def write_results(answers: Iterable[Rows], path: Path) -> None:
+    """`answers` are the pieces of one answer, and only one is held at a time."""
     with draft_of(path) as draft:
-        _WRITERS[path.suffix.lower()](answer, draft)
+        _WRITERS[path.suffix.lower()](answers, draft)
 
 
 @contextmanager
@@ -54,25 +71,45 @@ def draft_of(path: Path) -> Iterator[Path]:
         raise InputError(f"cannot be written: {cause}", str(path)) from None
 
 
-def _write_lines(answer: Rows, path: Path) -> None:
-    if answer.tabulate:
-        answer.table.write_ndjson(path)
-        return
+def _write_lines(answers: Iterable[Rows], path: Path) -> None:
     with path.open("wb") as file:
-        file.writelines(line + b"\n" for line in answer.lines())
+        for answer in answers:
+            if answer.tabulate:
+                answer.table.write_ndjson(file)
+            else:
+                file.writelines(line + b"\n" for line in answer.lines())
 
 
-def _write_parquet(answer: Rows, path: Path) -> None:
-    answer.table.write_parquet(path)
+def _write_parquet(answers: Iterable[Rows], path: Path) -> None:
+    _spool((answer.table for answer in answers), path).sink_parquet(path)
 
 
-def _write_csv(answer: Rows, path: Path) -> None:
-    if answer.tabulate:
-        # A trainer needs each text as it was, so nothing is escaped for a spreadsheet.
-        answer.table.write_csv(path)
-        return
-    cells = [flat for column in answer.table for flat in _flatten(column)]
-    pl.DataFrame(cells).write_csv(path)
+def _write_csv(answers: Iterable[Rows], path: Path) -> None:
+    _spool(map(_for_a_spreadsheet, answers), path).sink_csv(path)
+
+
+def _spool(frames: Iterable[pl.DataFrame], beside: Path) -> pl.LazyFrame:
+    """The columns are known only at the end, since any piece may add `error`."""
+    pieces = []
+    for number, frame in enumerate(frames):
+        frame.write_ipc(piece := beside.with_name(str(number)), compression="lz4")
+        pieces.append(pl.scan_ipc(piece, glob=False))
+    return pl.concat(pieces, how="diagonal", parallel=False)
+
+
+def _for_a_spreadsheet(answer: Rows) -> pl.DataFrame:
+    if not answer.tabulate:
+        return pl.DataFrame([flat for column in answer.table for flat in _flatten(column)])
+    # A trainer needs each text as it was, so one that a spreadsheet would run cannot be escaped.
+    for texts in answer.table.select(pl.col(pl.String)):
+        runs = texts.str.contains(_STARTS_A_FORMULA) & ~texts.str.contains(_A_NUMBER)
+        if runs.any():
+            raise InputError(
+                f"the {texts.name} {quote(texts.filter(runs)[0])} would be a formula in a "
+                "spreadsheet, and escaping it would change what a trainer reads; "
+                "write .jsonl or .parquet instead of .csv"
+            )
+    return answer.table
 
 
 def _flatten(column: pl.Series) -> Iterator[pl.Series]:
@@ -81,15 +118,15 @@ def _flatten(column: pl.Series) -> Iterator[pl.Series]:
         for field in column.struct.unnest():
             yield from _flatten(field.alias(f"{column.name}.{field.name}"))
     elif isinstance(column.dtype, pl.List):
-        texts = [items and msgspec.json.encode(items).decode() for items in column.to_list()]
-        yield pl.Series(column.name, texts, pl.String)
+        objects = column.alias("x").to_frame().to_struct(column.name).struct.json_encode()
+        yield objects.str.strip_prefix('{"x":').str.strip_suffix("}").replace("null", None)
     elif column.dtype == pl.String:
         yield column.str.replace(_STARTS_A_FORMULA, "'${1}")
     else:
         yield column
 
 
-_WRITERS: Mapping[str, Callable[[Rows, Path], None]] = {
+_WRITERS: Mapping[str, Callable[[Iterable[Rows], Path], None]] = {
     ".jsonl": _write_lines,
     ".parquet": _write_parquet,
     ".csv": _write_csv,

@@ -1,7 +1,7 @@
 """The settings and the steps that commands have in common."""
 
 import json
-import sys
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ CacheDir = Annotated[
 def run_on_file(
     operation: str,
     *,
-    file: Path,
+    file: list[Path],
     as_json: bool,
     output: Path | None,
     column: list[str] | None,
@@ -35,27 +35,33 @@ def run_on_file(
     **options: Any,
 ) -> None:
     """Run an operation with the options that were given, and write and print its answer."""
+    from nashduel_service.cli.gather import Gathered
     from nashduel_service.cli.output import check_destination, write_results
+    from nashduel_service.cli.progress import progress_bar
     from nashduel_service.cli.summary import show
     from nashduel_service.engine.compilation import cache_on_disk
-    from nashduel_service.library import Input, run_on
+    from nashduel_service.library import Input, stream_on
     from nashduel_service.operations.catalogue import OPERATIONS
 
     if responses_column and not responses:
         raise InputError("--responses-column needs --responses; for FILE itself, use --column")
     if output:
-        check_destination(output, *filter(None, (file, responses)))
+        check_destination(output, *filter(None, (*file, responses)))
     cache_on_disk(cache_dir)
-    data = Input(file, roles("--column", column), encoding)
     chosen = roles("--responses-column", responses_column)
     table = Input(responses, chosen, encoding) if responses else None
-    answer, source = run_on(OPERATIONS[operation], data, given(options), table)
-    if output:
-        write_results(answer, output)
+    gathered = Gathered(as_json)
+    with progress_bar() as progress:
+        data = Input(file, roles("--column", column), encoding, progress)
+        answers, source = stream_on(OPERATIONS[operation], data, given(options), table)
+        if output:
+            write_results(gathered.watch(answers), output)
+        else:
+            deque(gathered.watch(answers), maxlen=0)
     if as_json:
-        sys.stdout.buffer.writelines([answer.to_json(), b"\n"])
+        gathered.print_body()
     else:
-        show(operation, answer, source)
+        show(operation, gathered.answer, source)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

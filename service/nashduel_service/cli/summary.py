@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from nashduel_service.cli import alignment_summary, analysis_summary
+from nashduel_service.cli.layout import table
 from nashduel_service.cli.terminal import printable
+from nashduel_service.cli.vote_summary import vote_rows
 from nashduel_service.data.files.layouts import ROLES
 from nashduel_service.data.files.sources import Source
 from nashduel_service.errors import shorten
 from nashduel_service.operations.answer import Answer
 
 _FAULTS_SHOWN = 5
+_IGNORED_LENGTH = 200
 _FINDINGS = {
     "analyze": analysis_summary.analysis,
     "targets": alignment_summary.targets,
@@ -25,6 +28,8 @@ def show(operation: str, answer: Answer, source: Source) -> None:
     for paragraph in _FINDINGS[operation](answer):
         console.print(paragraph)
         console.print()
+    if votes := getattr(answer.summary, "votes", None):
+        console.print(table(vote_rows(votes, source), "left", "right", "right"), "")
     for note in _notes(answer, source):
         console.print(printable(note), soft_wrap=True)
 
@@ -32,7 +37,9 @@ def show(operation: str, answer: Answer, source: Source) -> None:
 def how_read(source: Source) -> str:
     columns = source.columns.items()
     roles = ", ".join(f"{role}={shorten(name)}" for role, name in columns if role in ROLES)
-    return f"Read as {source.layout}: {roles}." if roles else f"Read as {source.layout}."
+    read = f"Read {source.files:,} files" if source.files > 1 else "Read"
+    ignored = f" Columns not used: {shorten(', '.join(source.ignored), _IGNORED_LENGTH)}."
+    return f"{read} as {source.layout}{f': {roles}' * bool(roles)}.{ignored * bool(source.ignored)}"
 
 
 def _notes(answer: Answer, source: Source) -> Iterable[str]:

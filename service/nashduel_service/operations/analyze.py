@@ -1,7 +1,9 @@
 """The tournament, the Nash policy, the Bradley–Terry fit and their diversity, in one pass."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import Field, computed_field
 
 import nashduel as nd
@@ -10,6 +12,7 @@ from nashduel_service.operations import bradley_terry, misfit_option, nash, tour
 from nashduel_service.operations.misfit import MisfitTest
 from nashduel_service.operations.operation import Findings, Games
 from nashduel_service.operations.results import Schema
+from nashduel_service.operations.votes import VoteSummary, summarise_votes
 from nashduel_service.ragged import Flags
 
 # The fit's own accuracy: targets closer than this are equal.
@@ -51,6 +54,8 @@ class AnalyzeSummary(
 ):
     favourite_differs: int
     """The prompts whose Bradley–Terry favourite is not their Condorcet winner."""
+    votes: VoteSummary | None = None
+    """Where any prompt is given as votes on pairs."""
     misfit: MisfitTest | None = None
     """With the option `misfit`."""
 
@@ -61,10 +66,18 @@ class AnalyzeSummary(
         cannot_tell = "These data cannot tell whether a reward model fits"
         if not self.prompts:
             return "There are no prompts to analyse."
+        if self.votes and self.votes.one_pair == self.prompts:
+            return f"{cannot_tell}: each prompt has one pair, which cannot show a cycle."
         if not self.could_disagree:
             return f"{cannot_tell}: no prompt has judgements that could disagree."
         if not self.could_show_cycle:
             return f"{cannot_tell}: no prompt has the comparisons that could show a cycle."
+        only_votes = self.votes and self.votes.prompts == self.prompts
+        if self.votes and only_votes and not (self.votes.both_ways or self.with_cycle):
+            return (
+                f"{cannot_tell}: no pair is labelled both ways and no prompt has a cycle, "
+                "as is bound to happen when a prompt's pairs are cut from one ranking."
+            )
         found = (
             f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, "
             f"and {self.with_cycle:,} did."
@@ -101,7 +114,15 @@ def describe(solved: Solved, batch: Batch) -> Findings:
     totals = {name: total for part in parts for name, total in part.totals.items()}
     totals["unconverged"] = ~(solved.nash.converged & solved.fit.converged)
     totals["favourite_differs"] = differs
+    totals["votes"] = partial(_votes, batch)
     return Findings(columns, totals)
+
+
+def _votes(batch: Batch, prompts: slice) -> VoteSummary | None:
+    if not batch.votes:
+        return None
+    chosen = np.arange(prompts.start, prompts.stop)
+    return summarise_votes(batch if len(chosen) == len(batch) else batch.select(chosen))
 
 
 def _favourite_differs(solved: Solved, batch: Batch) -> Flags:

@@ -25,18 +25,29 @@ def votes(save):
 
 
 @pytest.mark.parametrize("ending", READERS)
-def test_targets_are_written_one_row_a_response(nashduel, votes, ending):
+def test_targets_are_written_one_row_a_response(nashduel, save, ending):
+    tea = "-1" if ending == "csv" else "- tea"
+    votes = save(VOTES.replace("- tea", tea))
     output = votes.with_name(f"targets.{ending}")
-    assert "- tea 60.0%" in nashduel("targets", votes, "-o", output).out
+    assert f"{tea} 60.0%" in nashduel("targets", votes, "-o", output).out
     written = READERS[ending](output)
     assert written.columns == ["prompt", "response", "weight"]
     expected = [
-        ("p", "- tea", pytest.approx(0.6)),
+        ("p", tea, pytest.approx(0.6)),
         ("p", "007", pytest.approx(0.4)),
         ("q", "x", 1),
         ("q", "y", 0),
     ]
     assert written.rows() == expected
+
+
+@pytest.mark.parametrize("command", ["targets", "sample"])
+def test_a_trainers_csv_never_holds_a_formula(nashduel, save, command, tmp_path):
+    votes = save("a,b,winner\n=1+1,x,a\n")
+    refused = nashduel(command, votes, "-o", tmp_path / "out.csv")
+    assert (refused.status, list(tmp_path.iterdir())) == (2, [votes])
+    assert "'=1+1' would be a formula" in refused.err
+    assert ".jsonl or .parquet" in refused.err
 
 
 def test_the_command_line_python_and_rest_agree(nashduel, post, votes, save):

@@ -69,12 +69,16 @@ class Prompts:
         return cls([msgspec.json.encode({"id": reading.id, **fields})], name=name)
 
     def after(self, offset: int) -> Self:
-        rows = np.arange(len(self.prompts)) + 1 if self.rows is None else self.rows
-        return replace(self, rows=rows + offset)
+        return replace(self, rows=self.numbers + offset)
+
+    @property
+    def numbers(self) -> Ints:
+        """Their rows or, in a file without rows, their places from 1."""
+        return np.arange(len(self.prompts)) + 1 if self.rows is None else self.rows
 
     @property
     def last_row(self) -> int:
-        return 0 if self.rows is None else int(self.rows.max(initial=0))
+        return int(self.numbers.max(initial=0))
 
 
 Block: TypeAlias = Rows | Prompts

@@ -84,7 +84,8 @@ class Cells:
     def holds(self, role: str, row: int) -> str:
         header = self.table.headers.get(role)
         place = "a cell" if header is None else f"column {quote(header)}"
-        return f"{place} holds {quote(self.table.cells[row, role])}"
+        value = self.table.cells[row, role]
+        return f"{place} holds {quote('' if value is None else value)}"
 
     def _parse(self, role: str, texts: pl.Series) -> Floats:
         spellings, spelling = number_texts(texts)

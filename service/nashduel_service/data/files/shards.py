@@ -37,12 +37,11 @@ class Shards:
 
     def __init__(self, data: object) -> None:
         self._data = data
-        self.files: list[Path] = []
+        self.files = _list_files(paths_in(data))
         self._offsets: list[int] = []
         """The rows before each file that has been opened."""
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
-        self.files, self._offsets = _list_files(paths_in(self._data)), []
         if not self.files:
             yield from read_frame(self._data, reading)
         several, last_row = len(self.files) > 1, 0

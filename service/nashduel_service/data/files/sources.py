@@ -17,12 +17,15 @@ from nashduel_service.data.files.regroup import regroup
 from nashduel_service.data.files.table import Table
 from nashduel_service.data.validate import Validated, validate
 from nashduel_service.errors import Fault, InputError, quote
+from nashduel_service.ragged import Ints, changes
 
 
 class Piece(NamedTuple):
     """Whole prompts, numbered from 0."""
 
     prompts: Validated
+    first_rows: Ints
+    """Where each is first in the input."""
     dropped_rows: int = 0
     """Those that never reached the prompts."""
 
@@ -34,7 +37,8 @@ Unread = Callable[[bool], Piece]
 class Source:
     """It can be read once: by `pieces`, `whole` or `table`."""
 
-    def __init__(self, blocks: Iterator[Block]) -> None:
+    def __init__(self, blocks: Iterator[Block], files: int = 1) -> None:
+        self.files = files
         first = next(blocks)
         self._blocks = chain([first], (_like(first, block) for block in blocks))
         self.layout = _name(first)
@@ -82,11 +86,13 @@ class Source:
 
 def read_rows(layout: Layout, table: Table, warned: set[str], report: bool) -> Piece:
     cells = Cells(table, report, warned)
-    return Piece(validate(layout.read(cells), cells.faults), cells.dropped)
+    prompts = validate(layout.read(cells), cells.faults)
+    # Prompts are numbered as they first appear.
+    return Piece(prompts, table.rows[changes(np.maximum.accumulate(cells.prompt))], cells.dropped)
 
 
 def _read_prompts(block: Prompts, report: bool) -> Piece:
-    return Piece(read_listed(block, report))
+    return Piece(read_listed(block, report), block.numbers)
 
 
 def _name(block: Block) -> str:

@@ -1,0 +1,1 @@
+"""Adapters for other frameworks. Each imports its own, which is not a dependency."""

@@ -1,0 +1,138 @@
+"""Runs an operation on a Ray data set, with the results of a single process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import ray.data
+from ray.exceptions import RayError
+
+from nashduel_service.data.files.blocks import Block, Reading, Rows
+from nashduel_service.data.files.frames import block_of
+from nashduel_service.data.files.recognise import check_roles
+from nashduel_service.data.files.sources import Source
+from nashduel_service.data.files.table import number_texts
+from nashduel_service.errors import InputError, quote
+from nashduel_service.operations.answer import ERROR
+from nashduel_service.operations.catalogue import OPERATIONS
+from nashduel_service.operations.results import Summary
+
+ROW = "row"
+_INDEX, _BUCKET, _TOTALS = "nashduel index", "nashduel bucket", "nashduel totals"
+_ROWS_A_BUCKET = 2**17
+_PROMPTS_A_BATCH = 2**13
+
+
+class Results(NamedTuple):
+    dataset: ray.data.Dataset
+    """One row a prompt, in no order. `row` is where the prompt is first in the input, from 1."""
+    summary: Summary
+
+
+def run(
+    operation: str,
+    dataset: ray.data.Dataset,
+    *,
+    columns: Mapping[str, str] | None = None,
+    workers: int = 2,
+    resources: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Results:
+    """`operation` is an endpoint's name. `resources` are each worker's, such as `num_gpus`."""
+    if operation not in OPERATIONS:
+        raise InputError(f"{quote(operation)} is not one of {', '.join(OPERATIONS)}")
+    if getattr(OPERATIONS[operation].options.parse(options), "misfit", False):
+        raise InputError("the misfit test needs all prompts in one process; run it there")
+    check_roles(columns := columns or {})
+    # Without this, the order of rows and so of each prompt's responses would change between runs.
+    dataset = dataset.limit(2**62)
+    dataset.context.execution_options.preserve_order = True
+    dataset = dataset.materialize()
+    rows = dataset.count()
+    if not rows:
+        raise InputError("the data set is empty")
+    first = _block(pl.DataFrame(dataset.take_batch(1, batch_format="pyarrow")), columns)
+    if isinstance(first, Rows):
+        dataset = dataset.select_columns(list(set(first.table.headers.values())))
+    numbered = dataset.zip(ray.data.range(rows).rename_columns({"id": _INDEX}))
+
+    stage: dict[str, Any] = {
+        "batch_format": "pyarrow",
+        "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+        "fn_constructor_args": (operation, columns, options),
+        **(resources or {}),
+    }
+    if isinstance(first, Rows):
+        buckets = max(4 * workers, rows // _ROWS_A_BUCKET)
+        solved = _group(numbered, first, buckets).map_groups(_Solver, **stage)
+    else:
+        solved = numbered.map_batches(_Solver, batch_size=_PROMPTS_A_BATCH, **stage)
+    return _collect(solved, OPERATIONS[operation].summary)
+
+
+def _group(numbered: ray.data.Dataset, first: Rows, buckets: int) -> Any:
+    """A group is a bucket of whole prompts, since a call for each would lose the batching."""
+    if "prompt" not in first.table.headers:
+        raise InputError("a table needs a prompt column to be shared out; name it in `columns`")
+    place = partial(_add_bucket, first.table.headers["prompt"], buckets)
+    return numbered.map_batches(place, batch_format="pyarrow", batch_size=None).groupby(
+        _BUCKET, num_partitions=buckets
+    )
+
+
+def _add_bucket(header: str, buckets: int, rows: pa.Table) -> pa.Table:
+    prompts = pl.Series(rows[header])
+    if prompts.dtype.is_nested():
+        prompts = prompts.to_frame().to_struct().struct.json_encode()
+    ids, index = number_texts(prompts.cast(pl.String).fill_null(""))
+    return rows.append_column(_BUCKET, pa.array((ids.hash().to_numpy() % buckets)[index]))
+
+
+def _block(frame: pl.DataFrame, columns: Mapping[str, str]) -> Block:
+    rows = frame[_INDEX].to_numpy() if _INDEX in frame else np.arange(len(frame))
+    return block_of(frame.drop(_INDEX, _BUCKET, strict=False), rows + 1, Reading(columns))
+
+
+class _Solver:
+    """One for each worker, which keeps its compiled kernels. A batch may be run again."""
+
+    def __init__(self, operation: str, columns: Mapping[str, str], options: Mapping[str, Any]):
+        self._operation, self._columns = OPERATIONS[operation], columns
+        self._options = self._operation.options.parse(options)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        source = Source(iter([_block(pl.DataFrame(batch).sort(_INDEX), self._columns)]))
+        piece = source.whole(self._options.on_error == "report")
+        answer = self._operation.run(piece.prompts, self._options, piece.first_rows - 1)
+        answer.summary.dropped_rows += piece.dropped_rows
+        results = answer.results
+        if self._options.on_error == "report" and not answer.faults:
+            results = results.with_columns(error=pl.lit(None, ERROR))
+        totals = pl.repeat(None, len(results), dtype=pl.String, eager=True)
+        summary = answer.summary.model_dump_json(exclude_computed_fields=True)
+        extra = pl.Series(ROW, piece.first_rows), totals.scatter(0, summary).alias(_TOTALS)
+        return results.with_columns(extra).to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def _collect(solved: ray.data.Dataset, model: type[Summary]) -> Results:
+    """Each batch's summary rides in its first row, so a batch that is run again counts once."""
+    try:
+        solved = solved.materialize()
+    except RayError as error:
+        cause: BaseException | None = error
+        while cause is not None and type(cause) is not InputError:
+            cause = getattr(cause, "cause", None) or cause.__cause__
+        raise (cause or error) from None
+    filled = solved.select_columns([_TOTALS]).map_batches(
+        pa.Table.drop_null, batch_format="pyarrow"
+    )
+    summaries = sorted(row[_TOTALS] for row in filled.iter_rows())
+    return Results(
+        solved.drop_columns([_TOTALS]), reduce(add, map(model.model_validate_json, summaries))
+    )
