@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
@@ -64,8 +64,9 @@ def run(
     1.0
     """
     measures = tuple(measures)
+    values: dict[Measure, Array]
     if measures == ("winner",):
-        values = {measures[0]: winners(key, responses, labellers, trials, population) >= 0}
+        values = {"winner": winners(key, responses, labellers, trials, population) >= 0}
     else:
         values = measure(profiles(key, responses, labellers, trials, population), measures)
     return {
@@ -86,7 +87,7 @@ def measure(
         raise ValueError(f"measures must be among {MEASURES}, not {unknown.pop()!r}")
     p, observed = preferences(wins, mask, "tie")
     structure = tournament(p, observed, mask)
-    formulas = {
+    formulas: dict[Measure, Callable[[], Array]] = {
         "winner": lambda: structure.condorcet_winner >= 0,
         "cycle": lambda: structure.has_cycle,
         "smith_set_size": lambda: structure.smith_set.sum(axis=-1),

@@ -66,7 +66,7 @@ class Moments(NamedTuple):
         sums = lax.fori_loop(0, NODES, add, [jnp.zeros_like(mean)] * len(POWERS))
         return cls({powers: total / sums[0] for powers, total in zip(POWERS, sums, strict=True)})
 
-    def __call__(self, i: int, j: int, shift: ArrayLike = 0.0, slope: ArrayLike = 0.0) -> Array:
+    def mean(self, i: int, j: int, shift: Array | float = 0, slope: Array | float = 0) -> Array:
         """E (t − shift − slope · x)ⁱ xʲ."""
         terms = (
             math.comb(i, k) * math.comb(i - k, s) * (-slope) ** s * (-shift) ** (i - k - s)

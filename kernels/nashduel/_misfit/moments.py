@@ -65,7 +65,7 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
     (p, together), (halved, _) = lax.fori_loop(0, 1 + ties.any(), refit, (blank, blank))
     a, b = _pairs(n)
     pairs = Pairs(wins[a, b] + wins[b, a], ties[a, b], p[a, b], halved[a, b])
-    moments = Moments.of(pairs)
+    moments = Moments.of(pairs).mean
 
     def spread(values: Array, sign: int) -> Array:
         upper = jnp.zeros_like(wins).at[a, b].add(values)
@@ -97,7 +97,7 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
         4 * free_variance,
         8 * free_share * rest(3, 0).sum(axis=0),
     )
-    return NoiseFloor(*(jnp.where(valid & valid_ties, x, jnp.nan) for x in totals), p=p)
+    return NoiseFloor._make([*(jnp.where(valid & valid_ties, x, jnp.nan) for x in totals), p])
 
 
 def _chances(wins: Float[Array, "n n b"]) -> Chances:

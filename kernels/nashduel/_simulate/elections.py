@@ -110,9 +110,11 @@ def _winners(
 
         def beats(mine: Array, theirs: Array) -> Array:
             votes = ((mine > theirs) & (seat < labellers)).astype(jnp.int32)
-            # Unrolled, the sum fuses with the hash; as a reduction it would not.
-            total = sum(votes[1:], votes[0]) if seats <= UNPADDED else votes.sum(0, jnp.int32)
-            return total > jnp.int32(labellers // 2)
+            # A short sum is unrolled, so that the whole comparison is elementwise.
+            total: Array = (
+                sum(votes[1:], votes[0]) if seats <= UNPADDED else votes.sum(0, jnp.int32)
+            )
+            return jnp.greater(total, jnp.int32(labellers // 2))
 
         def of(response: Array) -> Array:
             return utility(response[None], response[None])

@@ -55,7 +55,7 @@ def simulate(
         "seed": seed,
         "measures": measures and _split("measures", measures, str.strip),
         "spread": spread,
-        "rewards": rewards and [_split("rewards", [line], float) for line in rewards],
+        "rewards": [_split("rewards", [line], float) for line in rewards] if rewards else None,
         "groups": groups and _split("groups", groups, float),
         "independent": independent,
     }

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import Progress
 
 from nashduel_service.cli.layout import heading, table
@@ -19,6 +19,7 @@ TITLES = {
     "cyclic_energy": "Cyclic part of the margins, ‖C‖²",
 }
 _SECONDS_A_LINE = 5
+_SIDES: tuple[JustifyMethod, ...] = "right", "right", "right", "right", "right", "left"
 _HEADER = "Labellers", "Responses", "Estimate", "Error", "Theory", ""
 
 
@@ -52,7 +53,7 @@ def show(answer: Simulations) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     for name, points in measured(answer).items():
         rows = [_HEADER, *(_row(*point) for point in points)]
-        console.print(heading(TITLES[name]), table(rows, *["right"] * 5, "left"), "")
+        console.print(heading(TITLES[name]), table(rows, *_SIDES), "")
     console.print(f"{answer.results[0].trials:,} trials a row. The error is one standard error.")
 
 

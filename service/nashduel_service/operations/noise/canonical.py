@@ -45,7 +45,7 @@ def read_design(batch: Batch, unranked: Unranked, rng: np.random.Generator) -> T
 
 def hidden_ties(decisive: Floats) -> Floats:
     """A count that ends in a half holds one tie."""
-    return (decisive % 1 == 0.5).astype(float)
+    return np.where(decisive % 1 == 0.5, 1.0, 0.0)
 
 
 def _read(batch: Batch, unranked: Unranked) -> tuple[Design, Flags, Flags]:
@@ -78,7 +78,8 @@ def _add_ties(ties: Floats, grid: Grid, votes: Votes) -> Ints:
     cells = grid.rows.starts[grid.responses.starts[votes.prompt] + votes.a] + votes.b
     ties += np.bincount(cells[tied], votes.weight[tied], len(ties))
     ties += ties[grid.mirror]
-    return votes.prompt[(votes.share % 0.5 != 0) | (tied & (votes.weight % 1 != 0))]
+    fractional: Flags = (votes.share % 0.5 != 0) | (tied & (votes.weight % 1 != 0))
+    return votes.prompt[fractional]
 
 
 def _read_ballots(

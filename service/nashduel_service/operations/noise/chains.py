@@ -7,12 +7,12 @@ data and the replicates exchangeable under the null, whether or not the chain ha
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 import nashduel as nd
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.compute import Chunk, compute, precision
+from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.operations.noise.design import Design
 from nashduel_service.operations.noise.statistics import fit_rewards, measure, statistics
 from nashduel_service.ragged import Floats, Ints, Runs
@@ -60,7 +60,8 @@ def _shapes(design: Design) -> Ints:
 
 
 def _keys(rng: np.random.Generator, *shape: int) -> Any:
-    return jax.random.wrap_key_data(rng.integers(2**32, size=(*shape, 2), dtype=np.uint32))
+    """Raw keys, which cost no call to the device."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
 def _of_votes(design: Design, count: int, rng: np.random.Generator) -> Floats:
@@ -70,6 +71,7 @@ def _of_votes(design: Design, count: int, rng: np.random.Generator) -> Floats:
         rounds = decisive.sum(axis=(1, 2), dtype=np.int32)
 
         def run(start: Any) -> Any:
+            stop_if_abandoned()
             return np.asarray(nd.misfit.reshuffle_votes(_keys(rng, len(rounds)), start, rounds))
 
         hub = run(decisive)
@@ -100,6 +102,7 @@ def _of_rankings(
     rounds = (_ROUNDS_A_BALLOT * design.ballots).astype(np.int32)
 
     def run(*arrays: Any) -> Ints:
+        stop_if_abandoned()
         ends = [nd.misfit.reshuffle_rankings(_keys(rng, _ROWS), *rows) for rows in _chunks(*arrays)]
         return np.concatenate(ends)[: len(arrays[0])]
 

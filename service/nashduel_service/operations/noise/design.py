@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nashduel_service.data.batch import Batch, Marks
 from nashduel_service.data.grid import Grid
 from nashduel_service.data.tally import tally
+from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.ragged import Floats, Ints, Ragged, Runs
 
 _CELLS_AT_ONCE = 2**20
@@ -99,12 +100,15 @@ class Design:
         ranked = np.bincount(self.prompt_of_ballot, self.lengths, len(self))
         piece = (self.sizes**2 + ranked)[prompts].cumsum() // _CELLS_AT_ONCE
         for originals in np.split(prompts, np.diff(piece).nonzero()[0] + 1):
+            stop_if_abandoned()
             yield self.select(originals), originals
 
     def reranked(self, response: Ints) -> Design:
         """The same ballots, with other responses in their places."""
         ballot = self.places.owner
-        marks = Marks(self.prompt_of_ballot[ballot], ballot, ballot, response, -1.0 * self.tier)
+        marks = Marks(
+            self.prompt_of_ballot[ballot], ballot, ballot, response, -self.tier.astype(float)
+        )
         index = np.arange(len(self))
         nameless = Ragged(self.responses.place, self.responses)
         batch = Batch(index, index.astype(object), nameless, None, (marks,), {})

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 import nashduel as nd
@@ -89,7 +88,7 @@ def _winners(request: SimulationRequest, n: int, m: int) -> tuple[int, Callable[
 
 
 def _key(request: SimulationRequest, n: int, m: int) -> Any:
-    return jax.random.wrap_key_data(np.random.SeedSequence([request.seed, n, m]).generate_state(2))
+    return np.random.SeedSequence([request.seed, n, m]).generate_state(2)
 
 
 def _population(request: SimulationRequest, width: int) -> Population | None:
