@@ -5,14 +5,14 @@ import sys
 import alignment
 import analysis
 import jax
+import leaderboard
 import simulation
 from harness import HEADER
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    suites = {
-        suite.__name__: suite for suite in analysis.SUITES + alignment.SUITES + simulation.SUITES
-    }
+    modules = analysis, alignment, leaderboard, simulation
+    suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
     print(HEADER)
     for name in sys.argv[1:] or suites:
         for row in suites[name]():

@@ -72,7 +72,7 @@ def _reweight(
     if cluster is not None:
         draws = jax.random.exponential(key, weight.shape, jnp.float32)
         return weight * jnp.maximum(draws, LEAST_WEIGHT)[cluster]
-    # One log-normal draw stands for all the observations of a row.
+    # One log-normal draw stands for all the observations of a row. A fraction of one counts as one.
     normal = jax.random.normal(key, weight.shape, jnp.float32)
-    variance = jnp.log1p(1 / weight.astype(jnp.float32))
-    return jnp.where(weight > 0, weight * jnp.exp(jnp.sqrt(variance) * normal - variance / 2), 0)
+    variance = jnp.log1p(1 / jnp.maximum(weight, 1).astype(jnp.float32))
+    return weight * jnp.exp(jnp.sqrt(variance) * normal - variance / 2)

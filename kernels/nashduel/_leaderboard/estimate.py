@@ -82,9 +82,8 @@ def estimate(table: Table, size: int) -> Estimate:
         parameters, converged = fit(problem, last, jnp.full_like(wins, jnp.nan), tolerance)
         return parameters, (parameters, converged)
 
-    _, ((exact, shrunk), converged) = lax.scan(
-        refit, jnp.zeros_like(ridge), jnp.array([False, True])
-    )
+    _, (fits, converged) = lax.scan(refit, jnp.zeros_like(ridge), jnp.array([False, True]))
+    exact, shrunk = fits
     parameters = exact + block_mean(shrunk, block)
 
     def invert(across: Array, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

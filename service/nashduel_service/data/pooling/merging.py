@@ -6,20 +6,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nashduel_service.data.files.table import Table
-from nashduel_service.ragged import Ints
+from nashduel_service.data.files.table import COPIES, Table
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def merge_equal_rows(table: Table) -> tuple[Table, Ints | None]:
-    """The first of each set of equal rows, and the sizes of the sets.
+def merge_equal_rows(table: Table) -> Table:
+    """The first of each set of equal rows, with its number of copies.
 
     Rows are known by a 64-bit hash, which is several times faster than comparing their text. Among
     a million distinct rows, the chance that two share one is 3e-8.
     """
-    if any(dtype.is_nested() or dtype.is_object() for dtype in table.cells.dtypes):
-        return table, None
+    if COPIES in table.cells or any(x.is_nested() or x.is_object() for x in table.cells.dtypes):
+        return table
     columns = table.cells.select(pl.nth(i).hash(seed=i) for i in range(table.cells.width))
     hashes = np.zeros(len(columns), np.uint64)
     for column in columns:
@@ -27,7 +26,8 @@ def merge_equal_rows(table: Table) -> tuple[Table, Ints | None]:
         hashes += column.to_numpy()
     sizes = np.bincount(_first_equal(hashes), minlength=len(hashes))
     first = sizes > 0
-    return replace(table, cells=table.cells.filter(first), rows=table.rows[first]), sizes[first]
+    merged = table.filter(first)
+    return replace(merged, cells=merged.cells.with_columns(pl.Series(COPIES, sizes[first])))
 
 
 def _first_equal(hashes: NDArray[np.uint64]) -> NDArray[np.int32]:

@@ -84,7 +84,7 @@ class Pool:
         """The votes and ballots that each item is in."""
         n, (a, b, _, weight, _) = len(self.names), self.pairs
         voted = np.bincount(a, weight, n) + np.bincount(b, weight, n)
-        return np.add(voted, np.bincount(self.ballots.item, minlength=n), dtype=float)
+        return (voted + np.bincount(self.ballots.item, minlength=n)).astype(np.float64)
 
     def tidy(self, listed: Ints) -> "Pool":
         """Only the `listed` names, in sorted order, and only the votes that compare two of them.
@@ -98,11 +98,11 @@ class Pool:
             )
             raise InputError(Fault(message))
         listed = listed[self.names[listed].argsort()]
-        number = np.zeros(len(self.names), np.int32)
+        number = np.zeros(len(self.names), np.int64)
         number[listed] = np.arange(len(listed))
         counted = (self.pairs.a != self.pairs.b) & (self.pairs.weight > 0)
         kept = slice(None) if counted.all() else counted
-        pairs = Pairs(*(column[kept] for column in self.pairs))
+        pairs = Pairs._make(column[kept] for column in self.pairs)
         return replace(
             self,
             names=self.names[listed],

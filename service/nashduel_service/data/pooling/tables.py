@@ -29,39 +29,34 @@ def extra_roles(covariates: Sequence[str], cluster: str | None) -> dict[str, str
 
 
 def pool_table(layout: Layout, table: Table, unranked: Unranked, covariates: Sequence[str]) -> Pool:
-    repeats = None
     plain = not covariates and table.headers.keys().isdisjoint({"prompt", _CLUSTER})
-    if plain and "a" in layout.required and len(table.rows) > _WORTH_MERGING:
-        table, repeats = merge_equal_rows(table)
+    if plain and "winner" in layout.required and len(table.rows) > _WORTH_MERGING:
+        table = merge_equal_rows(table)
     cells = Cells(table, report=False)
     draft = layout.read(cells)
     if draft.votes:
-        return _pool_votes(draft, draft.votes, cells, repeats, covariates)
+        return _pool_votes(draft, draft.votes, cells, covariates)
     if covariates:
         message = f"only votes have covariates, and this was read as {layout.name}"
         raise InputError(Fault(message, "covariates"))
     pool = pool_prompts(validate(draft, cells.faults), unranked, {})
+    pool = replace(pool, dropped_rows=pool.dropped_rows + cells.dropped)
     return _cluster_ballots(pool, draft, cells) if cells.has(_CLUSTER) else pool
 
 
-def _pool_votes(
-    draft: Draft, votes: Votes, cells: Cells, repeats: Ints | None, covariates: Sequence[str]
-) -> Pool:
+def _pool_votes(draft: Draft, votes: Votes, cells: Cells, covariates: Sequence[str]) -> Pool:
     """A draft's names are common to all prompts already, so votes skip their numbering."""
     check_weights(votes, cells.faults)
     row = cells.table.rows.searchsorted(votes.position)
     cluster, clustered_by = votes.prompt, "prompt" if len(cells.ids) > 1 else "vote"
     if cells.has(_CLUSTER):
         cluster, clustered_by = _clusters(cells)[row], cells.table.headers[_CLUSTER]
-    weight, dropped = votes.weight, np.count_nonzero(votes.a == votes.b)
-    if repeats is not None:
-        weight, dropped = weight * repeats[row], repeats[row[votes.a == votes.b]].sum()
     pool = Pool(
         draft.names,
-        Pairs(votes.a, votes.b, votes.share, weight, cluster),
+        Pairs(votes.a, votes.b, votes.share, votes.weight, cluster),
         covariates={name: _covariate(cells, f"{_COVARIATE}{name}")[row] for name in covariates},
         clustered_by=clustered_by,
-        dropped_rows=int(dropped),
+        dropped_rows=cells.dropped + int(np.count_nonzero(votes.a == votes.b)),
     )
     listed = np.zeros(len(draft.names), bool)
     listed[votes.a] = listed[votes.b] = True
@@ -71,7 +66,7 @@ def _pool_votes(
 def _cluster_ballots(pool: Pool, draft: Draft, cells: Cells) -> Pool:
     marks, header = draft.marks, cells.table.headers[_CLUSTER]
     if marks is None:
-        return pool
+        raise InputError(Fault("probabilities cluster by prompt only; remove it", "cluster"))
     rated = ~np.isnan(marks.score)
     row = cells.table.rows.searchsorted(marks.position[rated])
     ballots = equal_runs(marks.ballot[rated])

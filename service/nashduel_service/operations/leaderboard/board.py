@@ -1,6 +1,6 @@
 """From a pool of votes to a leaderboard."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from difflib import get_close_matches
 from math import isfinite, log
@@ -13,7 +13,7 @@ from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.errors import quote, shorten
 from nashduel_service.operations.columns import to_rows
 from nashduel_service.operations.leaderboard.compute import Computed, compute
-from nashduel_service.operations.leaderboard.design import design
+from nashduel_service.operations.leaderboard.design import check_forms, design
 from nashduel_service.operations.leaderboard.lottery import Lottery, find_lottery, newcomers
 from nashduel_service.operations.leaderboard.notes import notes
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
@@ -28,15 +28,20 @@ from nashduel_service.operations.options import refuse
 from nashduel_service.ragged import Floats, Ints
 
 _BASE_RATING, _POINTS_A_NAT = 1000, 400 / log(10)
+# Up to so many items, the misfit test runs beside the fit. With more, memory counts for more.
+_SIDE_BY_SIDE = 512
 
 
 def rank(pool: Pool, options: LeaderboardOptions) -> Leaderboard:
-    anchor, plan = _anchor(pool, options.anchor), design(pool, options)
-    # The test and the fit share nothing, and neither keeps two cores busy.
+    check_forms(pool, options)
+    anchor = _anchor(pool, options.anchor)
     with ThreadPoolExecutor(1) as aside:
-        test = options.misfit and aside.submit(
-            copy_context().run, pooled_misfit, pool, options.seed
-        )
+        test = None
+        if options.misfit:
+            test = aside.submit(copy_context().run, pooled_misfit, pool, options.seed)
+            if len(pool.names) > _SIDE_BY_SIDE:
+                wait([test])
+        plan = design(pool, options)
         computed = compute(plan, options, anchor, pool.is_sampled)
     estimate, n, votes = computed.estimate, len(pool.names), pool.appearances()
 

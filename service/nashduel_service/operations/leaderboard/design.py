@@ -16,9 +16,9 @@ from nashduel_service.ragged import Floats, Ints, changes
 SIZES = (64, 256, 512, 1024, 2048)
 """The parameters, as padded."""
 # The kernels skip padded rows, which cost memory alone.
-_ROWS = (2**14, 2**17, 2**20, 2**22, 3 * 2**22, 2**24, 2**25)
+_ROWS: tuple[int, ...] = (2**14, 2**17, 2**20, 2**22, 3 * 2**22, 2**24, 2**25)
 _RANKING_LENGTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048)
-_RANKINGS = (2**10, *_ROWS)
+_RANKINGS: tuple[int, ...] = (2**10, *_ROWS)
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -38,7 +38,6 @@ class Design(NamedTuple):
 
 def design(pool: Pool, options: LeaderboardOptions) -> Design:
     table: Any
-    _check_forms(pool, options)
     if options.model == "plackett-luce" and len(pool.ballots.runs):
         table, cluster, scales, lengths = (
             _rankings(pool.ballots),
@@ -79,7 +78,7 @@ def bucket(needed: int, choices: Iterable[int]) -> int:
     return next(choice for choice in choices if choice >= needed)
 
 
-def _check_forms(pool: Pool, options: LeaderboardOptions) -> None:
+def check_forms(pool: Pool, options: LeaderboardOptions) -> None:
     if options.position and pool.forms - {"comparisons"}:
         refuse("position", "rankings and matrices have no sides; remove it, or give votes")
     if options.ties == "davidson" and pool.forms & {"wins", "probabilities"}:

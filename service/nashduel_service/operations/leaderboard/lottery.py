@@ -41,7 +41,7 @@ def find_lottery(game: Any, playing: Flags, seed: int | None) -> Lottery:
     if not len(players):
         return Lottery(policy, support, converged=True)
     policy[players], converged = _solve_large(game.p[np.ix_(players, players)])
-    if seed is None or not converged:
+    if seed is None or not converged or not np.isfinite(game.covariance).all():
         return Lottery(policy, support + np.nan, converged)
 
     contenders = _contenders(game, players, policy)

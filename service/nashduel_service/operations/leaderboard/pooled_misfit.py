@@ -26,7 +26,7 @@ def pooled_misfit(pool: Pool, seed: int) -> MisfitTest:
     if pool.clustered_by != "vote":
         pairs = _one_vote_a_cluster(pairs, np.random.default_rng(seed))
     cell = ((2 * pairs.share).astype(np.int64) * n + pairs.a) * n + pairs.b
-    lost, tied, won = np.bincount(cell, pairs.weight, 3 * n * n).reshape(3, n, n)
+    lost, tied, won = np.bincount(cell, pairs.weight, 3 * n * n).astype(float).reshape(3, n, n)
     return misfit_of_counts(won + lost.T, tied + tied.T, seed)
 
 
