@@ -8,12 +8,15 @@ from nashduel_service.cli.layout import Paragraphs, heading, prompt_name, table
 from nashduel_service.operations.analyze import AnalyzeSummary
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.misfit import MisfitTest
+from nashduel_service.report.findings import of_analysis
 
 
 def analysis(answer: Answer) -> Paragraphs:
     summary = answer.summary
     assert isinstance(summary, AnalyzeSummary)
-    yield heading(summary.finding)
+    finding = of_analysis(summary)
+    yield " ".join(finding.reasons)
+    yield heading(f"{finding.question} {finding.verdict}")
     if summary.prompts:
         yield table(_counts(summary), "left", "right", "right")
     if summary.misfit and summary.misfit.prompts:

@@ -60,6 +60,7 @@ COMMANDS = {
         method=Annotated[
             str | None, typer.Option(help="exact (the default), or a method of mirror descent.")
         ],
+        report=flags.Report,
         max_steps=Annotated[int | None, typer.Option(help="The most steps that it takes.")],
         misfit=Annotated[
             bool | None, typer.Option("--misfit", help="Test whether the misfit is real or noise.")

@@ -45,7 +45,7 @@ def leaderboard(
     cache_dir: shared.CacheDir = None,
 ) -> None:
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
-    from nashduel_service.cli.leaderboard_summary import how_ranked, show_leaderboard
+    from nashduel_service.cli.leaderboard_summary import show_leaderboard
     from nashduel_service.cli.output import check_destination, write_results
     from nashduel_service.cli.progress import progress_bar
     from nashduel_service.cli.report import Report
@@ -73,7 +73,7 @@ def leaderboard(
     if output:
         write_results([board], output)
     if page:
-        page.write_leaderboard(board, pool, how_ranked(board, source))
+        page.write_leaderboard(board, pool, source)
     if as_json:
         sys.stdout.buffer.writelines([board.to_json(), b"\n"])
     else:

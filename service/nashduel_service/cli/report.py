@@ -1,19 +1,25 @@
 """`--report`: its destination is checked before anything is computed, and written after."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nashduel_service.cli.leaderboard_summary import how_ranked
 from nashduel_service.cli.output import check_destination, draft_of
+from nashduel_service.cli.summary import notes
+from nashduel_service.cli.vote_summary import vote_rows
+from nashduel_service.data.files.sources import Source
+from nashduel_service.data.files.unpack import STANDARD_INPUT
 from nashduel_service.data.pooling.pool import Pool
-from nashduel_service.operations.analyze import AnalyzeSummary
+from nashduel_service.operations.analyze import AnalyzeOptions
+from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.leaderboard.results import Leaderboard
 from nashduel_service.operations.operation import Operation
-from nashduel_service.operations.results import Summary
 from nashduel_service.report.analysis import analysis_page
 from nashduel_service.report.digest import Digest
 from nashduel_service.report.leaderboard import leaderboard_page
+from nashduel_service.report.noise import with_noise_floor
 from nashduel_service.report.page import Origin
 
 
@@ -21,20 +27,30 @@ class Report:
     def __init__(self, path: Path, *sources: Path) -> None:
         check_destination(path, *sources, suffixes=(".html", ".htm"))
         self._path = path
-        # A report is passed on, so it leaves out the folders of the files.
-        self._name = ", ".join(source.name for source in sources)
+        self._name = ", ".join(map(_name, sources))
         self._digest = Digest()
 
     def watching(self, operation: Operation[Any]) -> Operation[Any]:
         return replace(operation, watch=self._digest.add)
 
-    def write_analysis(self, summary: Summary, notes: Iterable[str]) -> None:
-        assert isinstance(summary, AnalyzeSummary)
-        self._write(analysis_page(summary, self._digest, Origin(self._name, notes)))
+    def write_analysis(self, answer: Answer, source: Source, given: Mapping[str, Any]) -> Answer:
+        """Returns the answer with the report's misfit test, so that the terminal agrees with it."""
+        options = AnalyzeOptions.parse({**source.options, **given})
+        tested = with_noise_floor(answer, self._digest.sample, options)
+        votes = getattr(answer.summary, "votes", None)
+        rows = list(vote_rows(votes, source)) if votes else []
+        origin = Origin(self._name, notes(answer, source))
+        self._write(analysis_page(tested, self._digest, rows, origin))
+        return tested.answer
 
-    def write_leaderboard(self, board: Leaderboard, pool: Pool, notes: Iterable[str]) -> None:
-        self._write(leaderboard_page(board, pool, Origin(self._name, notes)))
+    def write_leaderboard(self, board: Leaderboard, pool: Pool, source: Source) -> None:
+        self._write(leaderboard_page(board, pool, Origin(self._name, how_ranked(board, source))))
 
     def _write(self, page: str) -> None:
         with draft_of(self._path) as draft:
             draft.write_bytes(page.encode())
+
+
+def _name(source: Path) -> str:
+    """A report is passed on, so it leaves out the folders that a file is in."""
+    return "standard input" if str(source) == STANDARD_INPUT else source.absolute().name

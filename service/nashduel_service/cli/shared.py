@@ -32,12 +32,14 @@ def run_on_file(
     responses_column: list[str] | None,
     encoding: str,
     cache_dir: Path | None,
+    report: Path | None = None,
     **options: Any,
 ) -> None:
     """Run an operation with the options that were given, and write and print its answer."""
     from nashduel_service.cli.gather import Gathered
     from nashduel_service.cli.output import check_destination, write_results
     from nashduel_service.cli.progress import progress_bar
+    from nashduel_service.cli.report import Report
     from nashduel_service.cli.summary import show
     from nashduel_service.engine.compilation import cache_on_disk
     from nashduel_service.library import Input, stream_on
@@ -45,23 +47,29 @@ def run_on_file(
 
     if responses_column and not responses:
         raise InputError("--responses-column needs --responses; for FILE itself, use --column")
+    sources = list(filter(None, (*file, responses)))
     if output:
-        check_destination(output, *filter(None, (*file, responses)))
+        check_destination(output, *sources)
+    page = Report(report, *sources) if report else None
+    to_run = page.watching(OPERATIONS[operation]) if page else OPERATIONS[operation]
     cache_on_disk(cache_dir)
     chosen = roles("--responses-column", responses_column)
     table = Input(responses, chosen, encoding) if responses else None
     gathered = Gathered(as_json)
     with progress_bar() as progress:
         data = Input(file, roles("--column", column), encoding, progress)
-        answers, source = stream_on(OPERATIONS[operation], data, given(options), table)
+        answers, source = stream_on(to_run, data, given(options), table)
         if output:
             write_results(gathered.watch(answers), output)
         else:
             deque(gathered.watch(answers), maxlen=0)
+    answer = gathered.answer
+    if page:
+        answer = page.write_analysis(answer, source, given(options))
     if as_json:
         gathered.print_body()
     else:
-        show(operation, gathered.answer, source)
+        show(operation, answer, source)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

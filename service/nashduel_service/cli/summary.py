@@ -30,7 +30,7 @@ def show(operation: str, answer: Answer, source: Source) -> None:
         console.print()
     if votes := getattr(answer.summary, "votes", None):
         console.print(table(vote_rows(votes, source), "left", "right", "right"), "")
-    for note in _notes(answer, source):
+    for note in notes(answer, source):
         console.print(printable(note), soft_wrap=True)
 
 
@@ -42,7 +42,7 @@ def how_read(source: Source) -> str:
     return f"{read} as {source.layout}{f': {roles}' * bool(roles)}.{ignored * bool(source.ignored)}"
 
 
-def _notes(answer: Answer, source: Source) -> Iterable[str]:
+def notes(answer: Answer, source: Source) -> Iterable[str]:
     summary = answer.summary
     yield how_read(source)
     if source.columns and "prompt" not in source.columns:

@@ -1,11 +1,13 @@
 """The report of an analysis."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nashduel_service.operations.analyze import AnalyzeSummary
 from nashduel_service.ragged import Ints
 from nashduel_service.report.digest import BIN_EDGES, Digest
 from nashduel_service.report.findings import of_analysis
+from nashduel_service.report.noise import NoiseTest
 from nashduel_service.report.page import Origin, render
 from nashduel_service.report.policies import COLLAPSED, RLHF_BETA
 
@@ -16,7 +18,12 @@ class Bin(NamedTuple):
     prompts: int
 
 
-def analysis_page(summary: AnalyzeSummary, digest: Digest, origin: Origin) -> str:
+def analysis_page(
+    tested: NoiseTest, digest: Digest, vote_rows: Sequence[tuple[str, str, str]], origin: Origin
+) -> str:
+    """`vote_rows` say what votes on pairs show: each has a label, a count and a share."""
+    summary, cases = tested.answer.summary, digest.cases
+    assert isinstance(summary, AnalyzeSummary)
     return render(
         "analysis.html",
         origin,
@@ -25,7 +32,9 @@ def analysis_page(summary: AnalyzeSummary, digest: Digest, origin: Origin) -> st
         misfit=summary.misfit,
         bins=_bins(digest.histogram),
         variety={name: totals for name, totals in digest.variety.items() if totals.prompts},
-        cases=digest.cases,
+        cases=cases,
+        real={case.index: tested.real[case.index] for case in cases if case.index in tested.real},
+        vote_rows=vote_rows,
         rlhf_beta=RLHF_BETA,
         collapsed=COLLAPSED,
     )

@@ -14,6 +14,7 @@ from nashduel_service.operations.columns import Columns, to_frame
 from nashduel_service.ragged import Floats, Runs
 from nashduel_service.report.cases import Case, excerpt
 from nashduel_service.report.policies import Policy, Variety, policies
+from nashduel_service.report.sample import Sample
 
 # In nats. The first bin takes all below the first edge, and no prompt can reach the last edge.
 BIN_EDGES = np.outer(10.0 ** np.arange(-2, 7), [1, 2, 5]).ravel()
@@ -41,6 +42,7 @@ class Digest:
         """By policy, over the prompts that could show a disagreement."""
         self.histogram = np.zeros(len(BIN_EDGES), np.int64)
         """The prompts that could show a cycle, by their misspecification."""
+        self.sample = Sample()
         # Few votes inflate the misspecification, so alone it would list little but noise.
         self._worst, self._surest, self._misled = Shortlist(30), Shortlist(10), Shortlist(10)
 
@@ -52,6 +54,7 @@ class Digest:
         return sorted(cases.values(), key=lambda case: (-case.misspecification, case.index))
 
     def add(self, batch: Batch, counted: Tally, columns: Columns) -> None:
+        self.sample.add(batch, counted.could_show_cycle)
         # One vote or one ranking gives an exact fit, and says nothing of diversity.
         if not counted.could_disagree.any():
             return

@@ -15,27 +15,32 @@ _CANNOT_TELL = "These data cannot tell."
 
 
 class Finding(NamedTuple):
+    question: str
     verdict: str
     reasons: list[str]
-    question: str = "Can a reward model represent these preferences?"
 
 
 def of_analysis(summary: AnalyzeSummary) -> Finding:
-    return Finding(_verdict(summary.misfit, summary.with_cycle > 0), list(_about_prompts(summary)))
+    question = "Can a reward model represent these preferences?"
+    has_cycle = summary.with_cycle > 0
+    verdict = _verdict(summary.misfit, has_cycle) if summary.could_show_cycle else _CANNOT_TELL
+    return Finding(question, verdict, list(_about_prompts(summary)))
 
 
 def of_leaderboard(board: Leaderboard) -> Finding:
-    misfit = board.fit.misfit
+    question, misfit = "Can a reward model represent the pooled preferences?", board.fit.misfit
     if not board.items:
-        return Finding(_CANNOT_TELL, ["There are no items to rate."])
-    if misfit is None:
-        return Finding("That was not tested.", list(_about_leaders(board)))
-    return Finding(_verdict(misfit, has_cycle=False), [misfit.finding, *_about_leaders(board)])
+        return Finding(question, _CANNOT_TELL, ["There are no items to rate."])
+    has_cycle = bool(misfit and misfit.with_cycle and misfit.with_cycle.observed)
+    of_misfit = [misfit.finding] if misfit else []
+    return Finding(question, _verdict(misfit, has_cycle), [*of_misfit, *_about_leaders(board)])
 
 
 def _verdict(misfit: MisfitTest | None, has_cycle: bool) -> str:
     if misfit is None or misfit.p_value is None:
-        return "Not as they stand: some majorities run in a cycle." if has_cycle else _CANNOT_TELL
+        if has_cycle:
+            return "Not as they stand: some majorities run in a cycle."
+        return _CANNOT_TELL if misfit else "That was not tested."
     if misfit.p_value <= LEVEL:
         return _real_misfit(misfit)
     if has_cycle:
@@ -55,9 +60,10 @@ def _real_misfit(misfit: MisfitTest) -> str:
 
 
 def _about_prompts(summary: AnalyzeSummary) -> Iterator[str]:
-    yield summary.finding
-    if summary.misfit and summary.could_show_cycle:
-        yield summary.misfit.finding
+    yield summary.model_copy(update={"misfit": None}).finding
+    if summary.could_show_cycle and (misfit := summary.misfit):
+        partial = 0 < misfit.prompts < summary.could_show_cycle
+        yield misfit.finding + f" The test covers {counted(misfit.prompts, 'prompt')}." * partial
     if summary.favourite_differs:
         yield (
             f"On {counted(summary.favourite_differs, 'prompt')}, one response beats every other, "
@@ -70,7 +76,8 @@ def _about_leaders(board: Leaderboard) -> Iterator[str]:
     rivals = sum(item.best_rank == 1 for item in others)
     among = " of the largest component" * (board.fit.components > 1)
     doubt = f"{counted(rivals, 'other')} could be first" if rivals else "no other could be first"
-    yield f"{_name(first)} has the top rating{among}, and by the intervals {doubt}."
+    holds = "shares" if any(item.rank == 1 for item in others) else "has"
+    yield f"{_name(first)} {holds} the top rating{among}, and by the intervals {doubt}."
 
     played = [item for item in board.items if item.nash]
     if len(played) == 1:

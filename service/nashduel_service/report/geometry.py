@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from math import ceil, cos, floor, hypot, log10, sin, tau
 from typing import NamedTuple
 
-_MOST_STEPS = 6
+from nashduel_service.operations.leaderboard.results import Item
+
+_MOST_STEPS = 7
 _RING_RADIUS = 70
 # Clear of a node, with room for the arrowhead.
 _ARROW_GAP = 16
@@ -18,11 +20,12 @@ class Axis(NamedTuple):
 
     @classmethod
     def over(cls, values: Iterable[float]) -> "Axis":
-        """
+        """It has room to spare at both ends.
+
         >>> Axis.over([812, 1290]).ticks
         [800.0, 900.0, 1000.0, 1100.0, 1200.0, 1300.0]
         """
-        ordered = sorted(values) or [0.0]
+        ordered = sorted(values)
         low, high = ordered[0] - 1, ordered[-1] + 1
         least = max(1, (high - low) / _MOST_STEPS)
         unit = 10.0 ** floor(log10(least))
@@ -31,6 +34,11 @@ class Axis(NamedTuple):
 
     def at(self, value: float) -> str:
         return f"{(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2%}"
+
+
+def rating_axis(items: Iterable[Item]) -> Axis:
+    ends = (end for item in items for end in (item.lower, item.rating, item.upper))
+    return Axis.over(end for end in ends if end is not None)
 
 
 class Point(NamedTuple):

@@ -8,12 +8,11 @@ from nashduel_service.data.pooling.pool import Pairs, Pool
 from nashduel_service.operations.leaderboard.results import Item, Leaderboard
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.report.findings import of_leaderboard
-from nashduel_service.report.geometry import Axis
 from nashduel_service.report.heat_map import MOST_SHOWN, Duel, heat_map
 from nashduel_service.report.page import Origin, render
 
 _UPSETS_SHOWN = 10
-_LOTTERY_ROWS = 15
+_LEADING_ROWS = 20
 
 
 class Upset(NamedTuple):
@@ -28,7 +27,6 @@ def leaderboard_page(board: Leaderboard, pool: Pool, origin: Origin) -> str:
     items, wins = board.items, _wins(board, pool)
     ranks = np.array([item.rank for item in items])
     upset = (ranks[:, None] > ranks) & (wins > wins.T)
-    ends = (end for item in items for end in (item.lower, item.rating, item.upper))
     lottery = [item for item in items if item.nash or item.support]
     return render(
         "leaderboard.html",
@@ -36,9 +34,8 @@ def leaderboard_page(board: Leaderboard, pool: Pool, origin: Origin) -> str:
         finding=of_leaderboard(board),
         board=board,
         misfit=board.fit.misfit,
-        axis=Axis.over(end for end in ends if end is not None),
         lottery=sorted(lottery, key=lambda item: (item.nash or 0, item.support or 0), reverse=True),
-        lottery_rows=_LOTTERY_ROWS,
+        leading_rows=_LEADING_ROWS,
         leaders=items[:MOST_SHOWN],
         duels=heat_map(wins[:MOST_SHOWN, :MOST_SHOWN]),
         compared_pairs=np.count_nonzero(wins + wins.T) // 2,

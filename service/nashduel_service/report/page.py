@@ -22,7 +22,12 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(
     counted=text.counted, number=text.number, percent=text.percent, readable=text.readable
 )
-_TEMPLATES.globals.update(interval=text.interval, ring=geometry.ring, LETTERS=ascii_uppercase)
+_TEMPLATES.globals.update(
+    interval=text.interval,
+    rating_axis=geometry.rating_axis,
+    ring=geometry.ring,
+    LETTERS=ascii_uppercase,
+)
 
 
 class Origin(NamedTuple):
