@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 # With the outside programs at hand, in a network that has nothing but loopback.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
 
-.PHONY: serve test lint bench sweep misfit-level check-leaderboard check-chart check-replicas check-ray openapi pin
+.PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: bench-service soak refusals fuzz
 
 serve: $(VENV)/.installed
@@ -29,6 +29,9 @@ sweep: $(VENV)/.installed-dev
 check-leaderboard: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/slow/check_leaderboard_data.py
 	$(BIN)/python tests/interval_coverage.py
+
+check-report: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/slow/check_report.py
 
 check-chart: $(VENV)/.installed-dev $(VENV)/tools
 	PYTHONPATH=tests $(BIN)/python -m slow.deployment.image $(VENV)/image
