@@ -2,9 +2,10 @@
 
 import sys
 
+import jax
+
 import alignment
 import analysis
-import jax
 import leaderboard
 import simulation
 from harness import HEADER
