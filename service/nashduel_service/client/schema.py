@@ -731,6 +731,7 @@ class StatedLimits(TypedDict):
     prompt_values: int
     matrix_cells: int
     ranked_pairs: int
+    drawn_bytes: int
     request_timeout: float
     bytes_in_flight: int
     queued_requests: int
