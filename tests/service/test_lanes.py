@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from nashduel_service.api.admission import Admission
-from nashduel_service.api.lanes import Lane, Task
+from nashduel_service.api.lanes import Lane
 from nashduel_service.api.metrics import Metrics
 from nashduel_service.api.problems import BusyError
+from nashduel_service.api.tasks import Task
 from nashduel_service.engine.interruption import abandoned
 from nashduel_service.limits import Limits
 

@@ -6,7 +6,7 @@ import pytest
 
 from nashduel_service.api.formats import Envelope
 from nashduel_service.api.intake import operation_intake
-from nashduel_service.api.lanes import Reply, Task
+from nashduel_service.api.tasks import Reply, Task
 from nashduel_service.data import pieces
 from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits

@@ -9,8 +9,8 @@ import msgspec
 from starlette.exceptions import HTTPException
 
 from nashduel_service.api.formats import JSON, Envelope
-from nashduel_service.api.lanes import LaneName, Outcome, Reply, Task
 from nashduel_service.api.orders import RESULT_BYTES, lane_by_size, lane_for
+from nashduel_service.api.tasks import LaneName, Outcome, Reply, Task
 from nashduel_service.data.breadth import count_values
 from nashduel_service.data.budget import Cost, check_limit, costs_of
 from nashduel_service.data.decode import decode_options, split_request, well_formed

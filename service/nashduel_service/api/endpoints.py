@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 from nashduel_service.api.admission import Admission, check_size
 from nashduel_service.api.formats import Envelope
 from nashduel_service.api.intake import Intake
-from nashduel_service.api.lanes import Lane, LaneName, Reply, Task
+from nashduel_service.api.lanes import Lane
 from nashduel_service.api.metrics import Metrics
+from nashduel_service.api.tasks import LaneName, Reply, Task
 from nashduel_service.limits import Limits
 
 # Most requests are answered sooner than this, and are spared the cost of being watched.

@@ -8,10 +8,10 @@ import msgspec
 
 from nashduel_service.api.calls import open_call
 from nashduel_service.api.formats import JSON_WRITER, Envelope
-from nashduel_service.api.lanes import Task
 from nashduel_service.api.merged import Small
 from nashduel_service.api.orders import SMALL_BYTES, SMALL_PROMPTS, Order
 from nashduel_service.api.single import Bulk, Step, open_bulk
+from nashduel_service.api.tasks import Task
 from nashduel_service.data.decode import split_request
 from nashduel_service.limits import Limits
 from nashduel_service.operations.call import Call

@@ -11,55 +11,21 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, NamedTuple, Self, TypeAlias
 
 from starlette.exceptions import HTTPException
 
 from nashduel_service.api.metrics import Metrics
 from nashduel_service.api.problems import BusyError
+from nashduel_service.api.tasks import LaneName, Outcome, Reply, Task
 from nashduel_service.engine.interruption import AbandonedError, abandoned
 from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits
-from nashduel_service.operations.results import Summary
-
-LaneName = Literal["opening", "small", "medium", "large"]
 
 _MOST_MERGED = 128
-
-
-class Reply(NamedTuple):
-    parts: Sequence[bytes | memoryview]
-    media_type: str
-    prompts: int = 0
-    unconverged: int = 0
-
-    @classmethod
-    def of(cls, parts: Sequence[bytes | memoryview], media_type: str, summary: Summary) -> Reply:
-        return cls(parts, media_type, summary.prompts, vars(summary).get("unconverged", 0))
-
-
-Outcome: TypeAlias = "Reply | Task | Exception"
-
-
-class Task(ABC):
-    """A step towards a reply. It may give another task, which then waits its own turn."""
-
-    lane: LaneName
-    size: int
-    """The bytes to set aside for it."""
-    kernels: Hashable = None
-    """Tasks that agree on this share a track."""
-    kin: Hashable = None
-    """Tasks that agree on this too are run together, unless it is None."""
-
-    @abstractmethod
-    def run(self, others: Sequence[Self]) -> Sequence[Outcome]:
-        """The outcome of this task, and then that of each of its kin."""
 
 
 @dataclass(eq=False, slots=True)

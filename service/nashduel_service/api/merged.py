@@ -15,9 +15,9 @@ import msgspec
 import numpy as np
 
 from nashduel_service.api.formats import JSON, JSON_WRITER
-from nashduel_service.api.lanes import Outcome, Reply, Task
 from nashduel_service.api.orders import COMMON_WIDTH, RESULT_BYTES, Order, lane_for, track_width
 from nashduel_service.api.single import Bulk
+from nashduel_service.api.tasks import Outcome, Reply, Task
 from nashduel_service.data.budget import Cost
 from nashduel_service.data.prompts import read_prompts
 from nashduel_service.errors import Fault, InputError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from nashduel_service.api.lanes import LaneName
+from nashduel_service.api.tasks import LaneName
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.budget import Cost, costs_of
 from nashduel_service.data.validate import Validated

@@ -12,7 +12,6 @@ from msgspec import Raw
 
 from nashduel_service.api.admission import check_size
 from nashduel_service.api.formats import Envelope, Writer
-from nashduel_service.api.lanes import LaneName, Outcome, Reply, Task
 from nashduel_service.api.orders import (
     COMMON_WIDTH,
     MEDIUM_WIDTH,
@@ -22,6 +21,7 @@ from nashduel_service.api.orders import (
     lane_for,
     track_width,
 )
+from nashduel_service.api.tasks import LaneName, Outcome, Reply, Task
 from nashduel_service.data.arrow.extent import measure
 from nashduel_service.data.budget import Cost, check_limit
 from nashduel_service.data.decode import split_request

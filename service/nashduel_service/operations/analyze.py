@@ -1,9 +1,7 @@
 """The tournament, the Nash policy, the Bradley–Terry fit and their diversity, in one pass."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from pydantic import Field, computed_field
 
 import nashduel as nd
@@ -114,15 +112,8 @@ def describe(solved: Solved, batch: Batch) -> Findings:
     totals = {name: total for part in parts for name, total in part.totals.items()}
     totals["unconverged"] = ~(solved.nash.converged & solved.fit.converged)
     totals["favourite_differs"] = differs
-    totals["votes"] = partial(_votes, batch)
+    totals["votes"] = summarise_votes(batch)
     return Findings(columns, totals)
-
-
-def _votes(batch: Batch, prompts: slice) -> VoteSummary | None:
-    if not batch.votes:
-        return None
-    chosen = np.arange(prompts.start, prompts.stop)
-    return summarise_votes(batch if len(chosen) == len(batch) else batch.select(chosen))
 
 
 def _favourite_differs(solved: Solved, batch: Batch) -> Flags:

@@ -145,7 +145,3 @@ class Operation(Generic[OptionsT]):
 
 def per_response(values: Column, batch: Batch) -> Lists:
     return Lists(values, batch.responses.runs)
-
-
-def count(flags: Any) -> int:
-    return int(np.count_nonzero(flags))

@@ -1,5 +1,6 @@
 """What votes on pairs show even where, with one pair a prompt, they cannot show a cycle."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.grid import Grid
 from nashduel_service.data.vectors import vector
-from nashduel_service.operations.operation import count
 from nashduel_service.operations.results import Schema
+from nashduel_service.operations.totals import Total
 
 
 class VoteSummary(Schema):
@@ -35,10 +36,10 @@ class VoteSummary(Schema):
         return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
 
 
-def summarise_votes(batch: Batch) -> VoteSummary | None:
+def summarise_votes(batch: Batch) -> Total:
     votes = batch.votes
-    if not votes or not len(votes.prompt):
-        return None
+    if not votes:
+        return lambda _: None
     responses, grid = batch.responses.runs, Grid.of(batch.responses.runs)
     weight = votes.weight * (votes.a != votes.b)
     first, second = (weight * (votes.share == share) for share in (1, 0))
@@ -57,14 +58,22 @@ def summarise_votes(batch: Batch) -> VoteSummary | None:
     characters = np.fromiter(map(len, batch.responses.values), np.int64)
     lengths = np.where(batch.has("lengths")[responses.owner], vector(batch, "lengths"), characters)
     longer, shorter = lengths[a] > lengths[b], lengths[a] < lengths[b]
-    return VoteSummary(
-        prompts=count(np.bincount(votes.prompt)),
-        one_pair=count(pairs == 1),
-        pairs=int(pairs.sum()),
-        duplicated=count((won > 1) | (lost > 1) | (tied > 1)),
-        both_ways=count((won > 0) & (lost > 0)),
-        decisive=(first + second).sum(),
-        first_wins=first.sum(),
-        unequal_length=(first + second)[longer | shorter].sum(),
-        longer_wins=first[longer].sum() + second[shorter].sum(),
-    )
+    by_prompt = partial(np.bincount, votes.prompt, minlength=len(batch))
+    columns = {
+        "prompts": by_prompt() > 0,
+        "one_pair": pairs == 1,
+        "pairs": pairs,
+        "duplicated": grid.matrices.count((won > 1) | (lost > 1) | (tied > 1)),
+        "both_ways": grid.matrices.count((won > 0) & (lost > 0)),
+        "decisive": by_prompt(first + second),
+        "first_wins": by_prompt(first),
+        "unequal_length": by_prompt((first + second) * (longer | shorter)),
+        "longer_wins": by_prompt(first * longer + second * shorter),
+    }
+    table = np.array(list(columns.values()), float)
+
+    def total(prompts: slice) -> VoteSummary | None:
+        sums = dict(zip(columns, table[:, prompts].sum(axis=1).tolist(), strict=True))
+        return VoteSummary.model_validate(sums) if sums["prompts"] else None
+
+    return total
