@@ -209,7 +209,7 @@ def test_a_matrix_of_wins_is_its_votes(board):
 def test_the_misfit_test_does_not_take_repeats_for_evidence(board):
     ring = [("a", "b"), ("b", "c"), ("c", "a")]
     repeats = [votes((*pair, 100)) for pair in ring]
-    assert board(*repeats, misfit=True)["fit"]["misfit"]["p_value"] > 0.05
+    assert board(*repeats, misfit=True)["fit"]["misfit"]["p_value"] is None
     separate = [votes((*pair, 1)) for pair in ring * 100]
     assert board(*separate, misfit=True)["fit"]["misfit"]["p_value"] < 1e-4
 
