@@ -39,7 +39,7 @@ class Report:
         tested = with_noise_floor(answer, self._digest.sample, options)
         votes = getattr(answer.summary, "votes", None)
         rows = list(vote_rows(votes, source)) if votes else []
-        origin = Origin(self._name, notes(answer, source))
+        origin = Origin(self._name, [*notes(answer, source), *_describe(options)])
         self._write(analysis_page(tested, self._digest, rows, origin))
         return tested.answer
 
@@ -49,6 +49,11 @@ class Report:
     def _write(self, page: str) -> None:
         with draft_of(self._path) as draft:
             draft.write_bytes(page.encode())
+
+
+def _describe(options: AnalyzeOptions) -> list[str]:
+    chosen = options.model_dump(exclude_defaults=True, exclude={"misfit"})
+    return [f"Option {name}: {value}." for name, value in chosen.items()]
 
 
 def _name(source: Path) -> str:

@@ -73,5 +73,5 @@ def _choose(needed: list[int], rewards: Floats, shares: Mapping[str, Floats]) ->
     """The needed responses, and then those that any policy plays most."""
     claim = np.fmax.reduce(list(shares.values()))
     claim[needed] = np.inf
-    shown = np.sort((-claim).argsort(kind="stable")[:MOST_SHOWN])
+    shown: Ints = np.sort((-claim).argsort(kind="stable")[:MOST_SHOWN])
     return shown[(-rewards[shown]).argsort(kind="stable")]

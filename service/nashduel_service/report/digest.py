@@ -18,6 +18,7 @@ from nashduel_service.report.sample import Sample
 
 # In nats. The first bin takes all below the first edge, and no prompt can reach the last edge.
 BIN_EDGES = np.outer(10.0 ** np.arange(-2, 7), [1, 2, 5]).ravel()
+_MANY_VOTES_A_PAIR = 10
 
 
 class Shortlist:
@@ -73,7 +74,7 @@ class Digest:
         votes_a_pair = np.add.reduceat(counted.wins, cells.starts) / pairs
         case_of = cache(partial(_case, batch, counted.wins, cells, results, compared))
         self._worst.offer(misfit, case_of)
-        self._surest.offer(misfit * votes_a_pair, case_of)
+        self._surest.offer(misfit * votes_a_pair * (votes_a_pair >= _MANY_VOTES_A_PAIR), case_of)
         self._misled.offer(misfit * results["favourite_differs"].to_numpy(), case_of)
 
 

@@ -22,16 +22,21 @@ class Finding(NamedTuple):
 
 def of_analysis(summary: AnalyzeSummary) -> Finding:
     question = "Can a reward model represent these preferences?"
-    has_cycle = summary.with_cycle > 0
-    verdict = _verdict(summary.misfit, has_cycle) if summary.could_show_cycle else _CANNOT_TELL
-    return Finding(question, verdict, list(_about_prompts(summary)))
+    of_cycles = summary.model_copy(update={"misfit": None}).finding
+    # The summary alone decides whether the way of labelling could have shown a problem.
+    if not summary.prompts or of_cycles.startswith(_CANNOT_TELL.removesuffix(".")):
+        return Finding(question, _CANNOT_TELL, [of_cycles])
+    verdict = _verdict(summary.misfit, has_cycle=summary.with_cycle > 0)
+    return Finding(question, verdict, [of_cycles, *_about_prompts(summary)])
 
 
 def of_leaderboard(board: Leaderboard) -> Finding:
     question, misfit = "Can a reward model represent the pooled preferences?", board.fit.misfit
     if not board.items:
         return Finding(question, _CANNOT_TELL, ["There are no items to rate."])
-    has_cycle = bool(misfit and misfit.with_cycle and misfit.with_cycle.observed)
+    # Of clustered votes the test sees only a draw, whose cycles need not be those of the pool.
+    cycles = misfit and board.fit.clustered_by == "vote" and misfit.with_cycle
+    has_cycle = bool(cycles and cycles.observed)
     of_misfit = [misfit.finding] if misfit else []
     return Finding(question, _verdict(misfit, has_cycle), [*of_misfit, *_about_leaders(board)])
 
@@ -60,8 +65,7 @@ def _real_misfit(misfit: MisfitTest) -> str:
 
 
 def _about_prompts(summary: AnalyzeSummary) -> Iterator[str]:
-    yield summary.model_copy(update={"misfit": None}).finding
-    if summary.could_show_cycle and (misfit := summary.misfit):
+    if misfit := summary.misfit:
         partial = 0 < misfit.prompts < summary.could_show_cycle
         yield misfit.finding + f" The test covers {counted(misfit.prompts, 'prompt')}." * partial
     if summary.favourite_differs:

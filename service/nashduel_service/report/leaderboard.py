@@ -50,8 +50,7 @@ def _wins(board: Leaderboard, pool: Pool) -> Floats:
     a, b, share, weight, _ = Pairs.join([pool.pairs, pool.ballots.pairs()])
     won, lost = (np.bincount(a * n + b, weight * part, n * n) for part in (share, 1 - share))
     order = pool.names.searchsorted(np.array([item.name for item in board.items], object))
-    wins: Floats = (won.reshape(n, n) + lost.reshape(n, n).T)[np.ix_(order, order)]
-    return wins
+    return (won.reshape(n, n) + lost.reshape(n, n).T)[np.ix_(order, order)].astype(np.float64)
 
 
 def _clearest(items: list[Item], wins: Floats, winner: Ints, loser: Ints) -> list[Upset]:

@@ -7,6 +7,7 @@ from nashduel_service.cli import report as command
 from reports import HOSTILE, Page, as_lines, ring_of_votes
 
 PARADOX = {"id": "paradox", "rankings": [list("abc"), list("bca"), list("cab")]}
+ONE_RANKING_IN_PAIRS = [{"a": a, "b": b, "winner": "a"} for a, b in ("xy", "yz", "xz")]
 FITTING = {"id": "fitting", "wins": [[0, 200, 400], [100, 0, 200], [100, 100, 0]]}
 
 
@@ -27,6 +28,7 @@ def report(nashduel, save, tmp_path):
     ("prompt", "verdict"),
     [
         ({"rankings": [list("abc")]}, "These data cannot tell."),
+        ({"comparisons": ONE_RANKING_IN_PAIRS * 20}, "These data cannot tell."),
         ({"wins": [[0, 51], [49, 0]]}, "These data cannot tell."),
         ({"probabilities": [[0, 0.6, 0.9], [0.4, 0, 0.6], [0.1, 0.4, 0]]}, "These data cannot"),
         ({"probabilities": [[0, 1, 0], [0, 0, 1], [1, 0, 0]]}, "Not as they stand: some"),
@@ -105,6 +107,7 @@ def test_no_prompts_make_a_page_that_cannot_tell(nashduel, save, tmp_path, comma
 def test_the_page_tells_of_prompts_left_out_and_not_of_folders(report, tmp_path):
     page = report(PARADOX, {"id": "bad", "wins": [[0, -1], [1, 0]]}, flags=["--on-error=report"])[0]
     assert "Prompts left out, for errors: 1." in page.text
+    assert "Option on_error: report." in page.text
     assert "Analysis of input.jsonl" in page.text
     assert str(tmp_path) not in page.text
 
