@@ -40,7 +40,7 @@ def compilation_seconds() -> float:
 
 
 def compile_quickly() -> None:
-    """Halve the time that XLA takes to compile for the CPU, by using its older code generator.
+    """Have XLA compile for the CPU in about 60% of the time, with its older code generator.
 
     This changes the process's environment, and works only before the device's first use.
     """

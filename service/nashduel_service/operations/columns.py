@@ -52,11 +52,11 @@ def _to_array(column: Column) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, _to_array(column.items), mask=nulls)
     if not isinstance(column, np.ndarray):
         return pa.StructArray.from_arrays(list(map(_to_array, column.values())), list(column))
-    # By way of Polars, because `pa.array` would import pandas.
-    if column.dtype == object:
-        values = pl.Series(column.tolist(), dtype=pl.String)
-    elif column.dtype.kind == "f" and not (finite := np.isfinite(column)).all():
-        values = pl.Series(np.where(finite, column, np.nan), nan_to_null=True)
-    else:
-        values = pl.Series(column)
-    return values.to_arrow(compat_level=pl.CompatLevel.oldest())
+    # `pa.array` would import pandas, so numbers go by their buffers and the rest by way of Polars.
+    if column.dtype.kind in "if":
+        finite = np.isfinite(column)
+        valid = None if finite.all() else pa.py_buffer(np.packbits(finite, bitorder="little"))
+        buffers = [valid, pa.py_buffer(np.ascontiguousarray(column))]
+        return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)
+    values = pl.Series(column.tolist(), dtype=pl.String) if column.dtype == object else column
+    return pl.Series(values).to_arrow(compat_level=pl.CompatLevel.oldest())
