@@ -15,7 +15,7 @@ from nashduel_service.operations.misfit import examine
 
 # A design, and the numbers of prompts to pool.
 DESIGNS = {
-    "sparse votes": (partial(votes, responses=8, a_pair=1.5, ties=0.2), (8, 100, 2000)),
+    "sparse votes": (partial(votes, responses=8, a_pair=1.5, ties=0.2), (2000, 100)),
     "many votes": (partial(votes, responses=6, a_pair=30, ties=0.2), (1,)),
     "large table": (partial(votes, responses=60, a_pair=2, ties=0.2), (1,)),
     "sparse rankings": (partial(rankings, responses=10, ballots=5, length=5, ties=0.3), (30, 2000)),

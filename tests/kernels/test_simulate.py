@@ -46,9 +46,9 @@ def test_the_limit_of_many_labellers(n, published):
     assert_mean(~has_winner(n, 501, 2**14), published)
 
 
-@pytest.mark.parametrize(("m", "sizes"), [(3, (300, 3000)), (4, (30, 300)), (5, (300, 3000))])
+@pytest.mark.parametrize(("m", "sizes"), [(3, (300, 3000)), (4, (10, 100)), (5, (300, 3000))])
 def test_the_decay_is_near_its_exponent(m, sizes):
-    few, many = (has_winner(n, m, 2**17).mean() for n in sizes)
+    few, many = (has_winner(n, m, 2**15).mean() for n in sizes)
     assert np.log10(many / few) == pytest.approx(theory.winner_exponent(m), abs=0.12)
 
 

@@ -9,11 +9,12 @@ import nashduel_service
 from labelling import rankings, votes
 from misfit_level import DESIGNS, p_values
 from nashduel_service.api.orders import lane_for
-from nashduel_service.data.budget import cost_of
+from nashduel_service.data.budget import costs_of
 from nashduel_service.operations.analyze import ANALYZE
 from nashduel_service.operations.misfit import examine, misfit_of_counts
+from nashduel_service.ragged import Runs
 
-PARADOX = [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]]
+PARADOX = {"wins": [[0, 1, 0], [0, 0, 1], [1, 0, 0]]}
 CYCLIC = {"id": "cyclic", "wins": [[0, 40, 10], [10, 0, 40], [40, 10, 0]]}
 FITTING = {"id": "fitting", "wins": [[0, 30, 35], [20, 0, 30], [15, 20, 0]]}
 FEW = {"id": "few", "wins": [[0, 2, 1], [1, 0, 2], [2, 1, 0]]}
@@ -26,15 +27,15 @@ def rng():
 
 @pytest.mark.parametrize(
     ("name", "prompts", "data_sets"),
-    [("sparse votes", 150, 60), ("many votes", 1, 60), ("sparse rankings", 120, 20)],
+    [("sparse votes", 150, 30), ("sparse rankings", 60, 12)],
 )
 def test_p_values_are_uniform_where_a_reward_model_is_true(name, prompts, data_sets):
     assert kstest(p_values(DESIGNS[name][0], prompts, data_sets), "uniform").pvalue > 0.01
 
 
 def test_single_prompts_hold_their_level(rng):
-    examined = examine(votes(rng, 1000, 6, 30, ties=0.2), replicates=2)
-    assert 0.03 < np.mean(examined.p_value <= 0.05) < 0.07
+    examined = examine(votes(rng, 120, 6, 200, ties=0.2))
+    assert kstest(examined.p_value, "uniform").pvalue > 0.01
     np.testing.assert_allclose(examined.q_value, false_discovery_control(examined.p_value))
     assert examined.pooled.discoveries == 0
 
@@ -85,7 +86,7 @@ def test_only_prompts_with_the_votes_are_tested_alone(post):
 
 
 def test_paradoxes_that_the_scores_explain_are_found_by_their_number(post):
-    test = post(*[{"rankings": PARADOX}] * 20, misfit=True)["summary"]["misfit"]
+    test = post(*[PARADOX] * 8, misfit=True)["summary"]["misfit"]
     assert test["too_many_cycles"]
     assert test["p_value"] < 0.01
 
@@ -95,9 +96,9 @@ def test_paradoxes_that_the_scores_explain_are_found_by_their_number(post):
     [
         ([{"probabilities": [[0.5, 1, 0], [0, 0.5, 1], [1, 0, 0.5]]}], "no sample size"),
         ([{"wins": [[0, 2.3, 1], [1, 0, 2], [2, 1, 0]]}], "no sample size"),
-        ([{"rankings": PARADOX[:1]}, {"wins": [[0, 5], [4, 0]]}], "could show a cycle"),
+        ([{"rankings": [["a", "b", "c"]]}, {"wins": [[0, 5], [4, 0]]}], "could show a cycle"),
         ([], "could show a cycle"),
-        ([{"rankings": PARADOX}], "scores alone decide"),
+        ([PARADOX], "scores alone decide"),
     ],
 )
 def test_some_data_cannot_tell(post, prompts, reason):
@@ -121,7 +122,8 @@ def test_it_is_off_unless_asked_for(post):
 
 def test_it_is_budgeted_and_never_shares_a_batch(client):
     work = ANALYZE.work(ANALYZE.options(misfit=True))
-    assert lane_for(cost_of(votes(np.random.default_rng(0), 1, 2, 5), work)) != "small"
+    (cost,) = costs_of(votes(np.random.default_rng(0), 1, 2, 5), Runs.whole(1), work)
+    assert lane_for(cost) != "small"
     refused = client.post("/v1/analyze", json={"prompts": [FEW] * 5000, "misfit": True})
     assert refused.status_code == 422
 

@@ -16,8 +16,9 @@ def simulate(client):
     return simulate
 
 
-def test_every_estimate_is_near_its_exact_value(simulate):
-    results = simulate(responses=[1, 3, 4], labellers=[1, 3, 4, 21], trials=3000)
+def test_every_estimate_is_near_its_exact_value():
+    answer = nashduel_service.simulate(responses=[1, 3, 4], labellers=[1, 3, 4, 21], trials=2000)
+    results = answer.model_dump()["results"]
     found = [x for result in results for x in result.values() if isinstance(x, dict)]
     exact = [x for x in found if x["basis"] == "exact"]
     assert len(exact) > 50

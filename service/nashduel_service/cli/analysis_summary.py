@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rich.console import Group
 
 from nashduel_service.cli.layout import Paragraphs, heading, prompt_name, table
+from nashduel_service.cli.one_prompt import one_prompt_rows
 from nashduel_service.operations.analyze import AnalyzeSummary
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.misfit import MisfitTest
@@ -17,6 +18,8 @@ def analysis(answer: Answer) -> Paragraphs:
     finding = of_analysis(summary)
     yield " ".join(finding.reasons)
     yield heading(f"{finding.question} {finding.verdict}")
+    if summary.prompts == 1 and not summary.failed:
+        yield table(one_prompt_rows(answer.results.row(0, named=True)), "left", "left")
     if summary.prompts:
         yield table(_counts(summary), "left", "right", "right")
     if summary.misfit and summary.misfit.prompts:
@@ -25,7 +28,7 @@ def analysis(answer: Answer) -> Paragraphs:
         )
     elif not summary.misfit and summary.with_cycle:
         yield "Noise makes cycles too. To test whether these are real, add --misfit."
-    if summary.worst:
+    if summary.worst and summary.prompts > 1:
         worst = ((prompt_name(m.prompt, m.id), f"{m.misspecification:.4f}") for m in summary.worst)
         yield Group(heading("Worst fitted, by misspecification"), table(worst, "left", "right"))
 

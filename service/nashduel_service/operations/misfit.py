@@ -16,6 +16,7 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.tally import Unranked
 from nashduel_service.operations.noise import chains, fitted, tails
+from nashduel_service.operations.noise.allotment import allot
 from nashduel_service.operations.noise.canonical import hidden_ties, read_design
 from nashduel_service.operations.noise.design import Design
 from nashduel_service.operations.noise.statistics import TRIPLES
@@ -25,17 +26,7 @@ from nashduel_service.ragged import Flags, Floats
 
 __all__ = ["Examined", "MisfitTest", "examine", "misfit_of_counts"]
 
-# A prompt can be tested alone with this many votes a pair or, if it is large, a response.
-VOTES_A_PAIR = 10
-VOTES_A_RESPONSE = 20
 REPLICATES = 199
-# In nanoseconds, as `chains.cost` has them: one run of one chain, one run of all that are pooled,
-# and all runs together unless that leaves too few replicates.
-_LONGEST_CHAIN = 6e6
-_ALL_CHAINS = 1.5e9
-_ALL_RUNS = 1e9
-# Beyond these, the small errors of the nulls for rankings would begin to add up.
-_CHAINED_RANKED_PROMPTS, _FITTED_RANKED_PROMPTS = 10_000, 30
 # The part of the test's level that is spent on counting cycles against equal rewards.
 _CYCLES_SHARE = 0.1
 
@@ -95,15 +86,8 @@ def _test(
     alone = np.full((3, len(design)), np.nan)
     if not len(design):
         return conclude([], None, None, alone[2], rate, unsized), alone
-    cost, ranked = chains.cost(design), design.ballots > 0
-    has_chain = cost <= _LONGEST_CHAIN
-    large = _testable_alone(design, has_chain)
-    # The error of a fitted null shrinks with a prompt's votes, and adds up over the prompts.
-    by_chain = has_chain & ~(large & (design.votes_a_pair >= VOTES_A_PAIR * len(design) ** 0.5))
-
-    by_fit = large & ~by_chain
-    most = np.maximum(_FITTED_RANKED_PROMPTS, (design.votes_a_pair / VOTES_A_PAIR) ** 2)
-    by_fit &= ~ranked | ((by_fit & ranked).cumsum() <= most)
+    large, by_fit, by_chain, count = allot(design, replicates)
+    ranked = design.ballots > 0
 
     pool, p_value, cycles_p_value = [], None, None
     for group, null in ((large & ~ranked, fitted.of_votes), (large & ranked, fitted.of_rankings)):
@@ -115,17 +99,14 @@ def _test(
                 p_value = float(evidence.p_value[pooled][0])
     alone[2] = tails.q_values(alone[1])
 
-    # The design is in a random order, so the prompts that fit the budget are a random sample.
-    by_chain &= np.where(by_chain, cost, 0).cumsum() <= _ALL_CHAINS
-    by_chain &= (by_chain & ranked).cumsum() <= _CHAINED_RANKED_PROMPTS
     fitted_prompts = sum(len(evidence.p_value) for evidence in pool)
     if by_chain.any():
         few = _those(design, by_chain)
-        count = int(np.clip(_ALL_RUNS // (cost[by_chain] + 20_000).sum(), 2, replicates))
         table = chains.replicate(few, count, rng)
         pool.append(tails.from_chains(table, few.votes_a_pair))
         p_value = tails.permutation_tail(tails.deviances(table, few.votes_a_pair), rng)
         cycles_p_value = _too_many_cycles(few, table[:, 0, TRIPLES], count, rng)
+    # One prompt, or chains alone, have the p-value above. Any other pool is smooth enough for this.
     if fitted_prompts and fitted_prompts + by_chain.any() > 1:
         total = np.sum([evidence.cumulants.sum(axis=0) for evidence in pool], axis=0)
         p_value = float(tails.upper_tail(total[None])[0])
@@ -133,12 +114,6 @@ def _test(
         cycles_p_value /= _CYCLES_SHARE
         p_value = min(1.0, p_value / (1 - _CYCLES_SHARE))
     return conclude(pool, p_value, cycles_p_value, alone[2], rate, unsized), alone
-
-
-def _testable_alone(design: Design, has_chain: Flags) -> Flags:
-    listed = np.bincount(design.prompt_of_ballot, design.lengths, len(design))
-    a_response = np.where(design.ballots > 0, listed, 2 * design.votes) / design.sizes
-    return (design.votes_a_pair >= VOTES_A_PAIR) | (~has_chain & (a_response >= VOTES_A_RESPONSE))
 
 
 def _too_many_cycles(
