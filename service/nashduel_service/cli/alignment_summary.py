@@ -80,19 +80,21 @@ def _sources(answer: Answer) -> str:
     return f"From preferences: {from_preferences:,}. From rewards: {summary.from_rewards:,}."
 
 
+def largest(amounts: Counter[str], form: str) -> str:
+    shown = [
+        f"{printable(shorten(name, _NAME_LENGTH))} {form.format(amount)}"
+        for name, amount in amounts.most_common(_RESPONSES_SHOWN)
+    ]
+    return ", ".join(shown + ["…"] * (len(amounts) > _RESPONSES_SHOWN))
+
+
 def _preview(
     answer: Answer, amounts: Callable[[Mapping[str, Any]], Counter[str]], form: str
 ) -> Paragraphs:
     rows = []
     for index, result in enumerate(answer.results.head(_PROMPTS_SHOWN).iter_rows(named=True)):
         if result["responses"]:
-            found = amounts(result)
-            shown = [
-                f"{printable(shorten(name, _NAME_LENGTH))} {form.format(amount)}"
-                for name, amount in found.most_common(_RESPONSES_SHOWN)
-            ]
-            more = ["…"] * (len(found) > _RESPONSES_SHOWN)
-            rows.append((prompt_name(index, result["id"]), ", ".join(shown + more)))
+            rows.append((prompt_name(index, result["id"]), largest(amounts(result), form)))
     if len(answer.results) > _PROMPTS_SHOWN:
         rows.append(("…", "-o FILE or --json gives them all"))
     if rows:

@@ -35,8 +35,8 @@ def show(operation: str, answer: Answer, source: Source) -> None:
 
 
 def how_read(source: Source) -> str:
-    columns = source.columns.items()
-    roles = ", ".join(f"{role}={shorten(name)}" for role, name in columns if role in ROLES)
+    columns = source.columns
+    roles = ", ".join(f"{role}={shorten(columns[role])}" for role in ROLES if role in columns)
     read = f"Read {source.files:,} files" if source.files > 1 else "Read"
     ignored = f" Columns not used: {shorten(', '.join(source.ignored), _IGNORED_LENGTH)}."
     return f"{read} as {source.layout}{f': {roles}' * bool(roles)}.{ignored * bool(source.ignored)}"

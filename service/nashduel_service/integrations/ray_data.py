@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,10 @@ from nashduel_service.data.files.sources import Source
 from nashduel_service.data.files.table import number_texts
 from nashduel_service.errors import InputError, quote
 from nashduel_service.operations.answer import ERROR
-from nashduel_service.operations.catalogue import OPERATIONS
 from nashduel_service.operations.results import Summary
+
+if TYPE_CHECKING:
+    from nashduel_service.operations.operation import Operation
 
 ROW = "row"
 _INDEX, _BUCKET, _TOTALS = "nashduel index", "nashduel bucket", "nashduel totals"
@@ -45,13 +47,10 @@ def run(
     **options: Any,
 ) -> Results:
     """`operation` is an endpoint's name. `resources` are each worker's, such as `num_gpus`."""
-    if operation not in OPERATIONS:
-        raise InputError(f"{quote(operation)} is not one of {', '.join(OPERATIONS)}")
-    if getattr(OPERATIONS[operation].options.parse(options), "misfit", False):
+    if getattr(_operation(operation).options.parse(options), "misfit", False):
         raise InputError("the misfit test needs all prompts in one process; run it there")
     check_roles(columns := columns or {})
-    # Without this, the order of rows and so of each prompt's responses would change between runs.
-    dataset = dataset.limit(2**62)
+    # A prompt's responses follow the order of its rows, so that order must not vary between runs.
     dataset.context.execution_options.preserve_order = True
     dataset = dataset.materialize()
     rows = dataset.count()
@@ -64,7 +63,8 @@ def run(
 
     stage: dict[str, Any] = {
         "batch_format": "pyarrow",
-        "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+        # A pool of fixed size could take every CPU, and leave none for the tasks that feed it.
+        "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=workers),
         "fn_constructor_args": (operation, columns, options),
         **(resources or {}),
     }
@@ -73,7 +73,16 @@ def run(
         solved = _group(numbered, first, buckets).map_groups(_Solver, **stage)
     else:
         solved = numbered.map_batches(_Solver, batch_size=_PROMPTS_A_BATCH, **stage)
-    return _collect(solved, OPERATIONS[operation].summary)
+    return _collect(solved, _operation(operation).summary)
+
+
+def _operation(name: str) -> Operation[Any]:
+    # The tasks that only move rows import this module too, and must not load JAX.
+    from nashduel_service.operations.catalogue import OPERATIONS
+
+    if name not in OPERATIONS:
+        raise InputError(f"{quote(name)} is not one of {', '.join(OPERATIONS)}")
+    return OPERATIONS[name]
 
 
 def _group(numbered: ray.data.Dataset, first: Rows, buckets: int) -> Any:
@@ -103,7 +112,7 @@ class _Solver:
     """One for each worker, which keeps its compiled kernels. A batch may be run again."""
 
     def __init__(self, operation: str, columns: Mapping[str, str], options: Mapping[str, Any]):
-        self._operation, self._columns = OPERATIONS[operation], columns
+        self._operation, self._columns = _operation(operation), columns
         self._options = self._operation.options.parse(options)
 
     def __call__(self, batch: pa.Table) -> pa.Table:

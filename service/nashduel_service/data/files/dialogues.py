@@ -20,6 +20,8 @@ _MESSAGE = pl.Struct(dict.fromkeys(("role", "content", "from", "value", "tool_ca
 _MESSAGES_IN_JSON = r'^\[?\s*\{\s*"(role|content|from|value|tool_calls)"\s*:'
 _MESSAGES_IN_PYTHON = r"^\[\{'(role|content|from|value)': "
 _SHAPE = 'write a text, or a list of messages such as [{"role": "user", "content": "Hi"}]'
+_LONGEST_CHAIN = 64
+_ANSWERS = r"(?i)^(assistant|gpt|model|bot|tool): "
 _BREAK = "\n\n"
 # A prompt ends where the assistant's last shared turn begins, or else at a whole word.
 _TO_LAST_TURN = r"(?s)^(.*\n(?:Assistant|ASSISTANT):)"
@@ -84,15 +86,14 @@ def _turns(table: Table, role: str) -> pl.Series | None:
         listed = column.str.replace_all("\n", " ").str.replace(r"(?s)^(\{.*)$", "[${1}]")
         lines = ('{"m":' + listed.fill_null("null") + "}").str.join("\n").item()
     elif column.dtype.is_nested():
-        lists = column if isinstance(column.dtype, pl.List) else pl.concat_list(column, eager=True)
-        lines = lists.to_frame("m").write_ndjson()
+        lines = column.to_frame("m").select(pl.concat_list("m")).write_ndjson()
     else:
         return None
     part = pl.element().struct.field
     words = pl.concat_str(
         pl.coalesce(part("content", "value")), part("tool_calls"), ignore_nulls=True
     )
-    turn = pl.coalesce(part("role", "from")) + ": " + words
+    turn = pl.coalesce(part("role", "from")).str.strip_chars() + ": " + words
     try:
         chats = pl.read_ndjson(lines.encode() or b"{}", schema={"m": pl.List(_MESSAGE)})["m"]
     except pl.exceptions.PolarsError:
@@ -107,7 +108,9 @@ def _join(turns: pl.Series, speaker: str) -> pl.Series:
     """A transcript. One message from the usual speaker is its content alone."""
     speakers = {"user": "user|human", "assistant": "assistant|gpt"}[speaker]
     text = turns.list.join(_BREAK)
-    return text.str.replace(f"^({speakers}): ", "").zip_with(turns.list.len().eq_missing(1), text)
+    return text.str.replace(f"(?i)^({speakers}): ", "").zip_with(
+        turns.list.len().eq_missing(1), text
+    )
 
 
 def _split_chats(chosen: pl.Series, rejected: pl.Series) -> pl.DataFrame:
@@ -117,22 +120,20 @@ def _split_chats(chosen: pl.Series, rejected: pl.Series) -> pl.DataFrame:
     )
     rows = Runs(np.maximum(np.minimum(*lengths) - 1, 0))
     mine, theirs = (
-        side.list.head(pl.Series(rows.lengths)).explode(empty_as_null=False, keep_nulls=False)
+        side.list.head(pl.lit(rows.lengths)).explode(empty_as_null=False, keep_nulls=False)
         for side in (chosen, rejected)
     )
     shared = rows.lengths.copy()
     differs = (mine != theirs).to_numpy()
     np.minimum.at(shared, rows.owner[differs], rows.place[differs])
-    asks = mine.str.contains("^(user|human|system): ").to_numpy() & (
-        rows.place < shared[rows.owner]
-    )
+    asks = ~mine.str.contains(_ANSWERS).to_numpy() & (rows.place < shared[rows.owner])
     cut = np.zeros_like(shared)
     np.maximum.at(cut, rows.owner[asks], rows.place[asks] + 1)
     return pl.DataFrame(
         {
-            "prompt": _join(chosen.list.head(pl.Series(cut)), "user").fill_null(""),
-            "chosen": _join(chosen.list.slice(pl.Series(cut)), "assistant"),
-            "rejected": _join(rejected.list.slice(pl.Series(cut)), "assistant"),
+            "prompt": _join(chosen.list.head(pl.lit(cut)), "user").fill_null(""),
+            "chosen": _join(chosen.list.slice(pl.lit(cut)), "assistant"),
+            "rejected": _join(rejected.list.slice(pl.lit(cut)), "assistant"),
         }
     )
 
@@ -144,10 +145,12 @@ def _split_texts(sides: pl.DataFrame) -> pl.DataFrame:
     cut = prompt.str.len_chars().fill_null(0).to_numpy().astype(np.int64)
     texts, codes = number_texts(pl.concat(sides.get_columns()))
     pairs, shortest = codes.reshape(2, -1), np.full(len(texts), cut.max(initial=0))
-    while (shortest[pairs] != cut).any():
+    for _ in range(_LONGEST_CHAIN):
+        if (shortest[pairs] == cut).all():
+            break
         np.minimum.at(shortest, codes, np.tile(cut, 2))
         cut = shortest[pairs].min(axis=0)
-    at = pl.lit(pl.Series(cut))
+    at = pl.lit(cut)
     return sides.select(pl.col(SIDES).str.slice(at), prompt=pl.col("chosen").str.head(at))
 
 

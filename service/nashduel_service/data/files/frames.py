@@ -12,26 +12,39 @@ from nashduel_service.data.fields import FORMS
 from nashduel_service.data.files.blocks import Block, Prompts, Reading, Rows
 from nashduel_service.data.files.matrix import is_matrix, read_matrix
 from nashduel_service.data.files.recognise import Match, recognise, unrecognised
+from nashduel_service.data.files.table import size_in_memory
 from nashduel_service.data.files.unpack import check_expansion, peek, size_of
 from nashduel_service.errors import InputError
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.ragged import Ints
 
 _ROWS_A_BLOCK = 2**17
-_NESTED_ROWS_A_BLOCK = 2**13
+_LONG_ROWS_A_BLOCK = 2**13
+_ROWS_SAMPLED = 64
 
 
 def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Block]:
+    # PyArrow takes a tenth of a second to import, which other files need not wait for.
+    from pyarrow import parquet
+
     with _intact("Parquet"):
+        footer = parquet.read_metadata(file)
+        stated = sum(footer.row_group(i).total_byte_size for i in range(footer.num_row_groups))
+        check_expansion(stated, size_of(file))
+        file.seek(0)
         yield from _read_lazily(pl.scan_parquet(file), reading, size_of(file))
 
 
 def read_arrow(file: IO[bytes], reading: Reading) -> Iterator[Block]:
+    from nashduel_service.data.arrow.extent import measure
+
     with _intact("Arrow"):
         if peek(file, 6) == b"ARROW1":
-            yield from _read_lazily(pl.scan_ipc(file), reading, size_of(file))
+            scan = pl.scan_ipc(file)
         else:
-            yield from _read_lazily(pl.read_ipc_stream(file).lazy(), reading, size_of(file))
+            check_expansion(measure(stream := file.read()).size, len(stream))
+            scan = pl.read_ipc_stream(stream).lazy()
+        yield from _read_lazily(scan, reading, size_of(file))
 
 
 def read_frame(data: Any, reading: Reading) -> Iterator[Block]:
@@ -85,13 +98,14 @@ def _read_lazily(
         return
 
     used = [names[i] for i in set(match.columns.values())] if match else _fields_among(names)
-    nested = any(schema[name].is_nested() for name in used)
-    step = _NESTED_ROWS_A_BLOCK if nested else _ROWS_A_BLOCK
+    scan = scan.select(pl.selectors.by_name(used))
+    short = match and size_in_memory(scan.head(_ROWS_SAMPLED).collect()) < _ROWS_SAMPLED * 256
+    step = _ROWS_A_BLOCK if short else _LONG_ROWS_A_BLOCK
     done, unpacked = 0, total * len(used)
-    for frame in scan.select(pl.selectors.by_name(used)).collect_batches(chunk_size=step):
+    for frame in scan.collect_batches(chunk_size=step):
         if packed is not None:
-            unpacked += frame.estimated_size()
-            check_expansion(int(unpacked), packed)
+            unpacked += size_in_memory(frame)
+            check_expansion(unpacked, packed)
         rows = np.arange(len(frame)) + done + 1
         done += len(frame)
         reading.advance(done / total)
@@ -115,5 +129,7 @@ def _from_pandas(frame: Any, chosen: Mapping[str, str]) -> pl.DataFrame:
 def _intact(name: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+    except InputError:
+        raise
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError):
         raise InputError(f"the {name} data are damaged or cut short") from None

@@ -9,7 +9,7 @@ from nashduel_service.data.batch import Draft, Marks
 from nashduel_service.data.files import pairs, responses
 from nashduel_service.data.files.cells import Cells
 from nashduel_service.data.files.counts import read_counts
-from nashduel_service.ragged import Floats, Ints, Texts, changes
+from nashduel_service.ragged import Floats, Ints, Texts, changes, equal_runs
 
 
 def _sides(role: str, *patterns: str) -> dict[str, tuple[str, ...]]:
@@ -113,6 +113,10 @@ def _read_ballots(cells: Cells) -> Draft:
     score = -cells.numbers("rank") if cells.has("rank") else cells.numbers("score")
     key = cells.prompt * len(labellers) + labeller
     order = key.argsort(kind="stable")
+    # Ballots go in the order of their own prompt's rows, so that no other prompt has a say in it.
+    ballots = equal_runs(key[order])
+    first = order[ballots.starts]
+    order = order[ballots.elements(np.lexsort((first, cells.prompt[first])))]
     ballot = changes(key[order]).cumsum()
     marks = Marks(
         cells.prompt[order], cells.table.rows[order], ballot, response[order], score[order]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from typing import IO
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -35,8 +36,12 @@ def read_npy(file: IO[bytes], reading: Reading) -> Iterator[Prompts]:
 
 def is_matrix(header: Sequence[str], first_cells: Sequence[str | None]) -> bool:
     """Whether most of the first rows start with a name from the header."""
-    named = set(header).intersection(first_cells) - {""}
+    named = set(map(_folded, header)).intersection(map(_folded, first_cells)) - {""}
     return len(named) >= 2 and 2 * len(named) > len(first_cells)
+
+
+def _folded(name: str | None) -> str:
+    return normalize("NFC", name or "").casefold()
 
 
 def read_matrix(
@@ -46,6 +51,10 @@ def read_matrix(
     filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
     cells, rows = cells.filter(filled), rows[filled]
     labels = cells[:, 0].fill_null("").to_list()
+    # A header is often capitalised, so it takes the spelling of the rows where there is no doubt.
+    spelling = {_folded(label): label for label in labels}
+    if len(spelling) == len(labels):
+        header = [spelling.get(_folded(name), name) for name in header]
     has_corner = header[0] not in labels or len(header) > len(labels)
     names = list(header[has_corner:])
     _check_edges(names, labels, rows)
@@ -82,6 +91,11 @@ def _numbers(by_column: pl.Series, rows: Ints, decimal_point: bool) -> tuple[str
     fractions = (values % 1 > 0).any()
     form = "probabilities" if fractions and not (values > 1).any() else "wins"
     if form == "wins":
+        empty = np.isnan(values).reshape(size, size)
+        if (values > 1).any() and (empty | empty.T).all():
+            raise InputError(
+                "has one cell of each pair, which may be wins or a percentage; fill in both"
+            )
         values = np.nan_to_num(values)
         cells.flag(
             (values * 2 % 1 > 0) & (np.mean(values <= 1) > 0.5) & (values > 1),

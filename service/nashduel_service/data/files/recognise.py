@@ -7,6 +7,7 @@ from nashduel_service.data.files.layouts import EXTRA, LAYOUTS, ROLES, Layout, p
 from nashduel_service.errors import InputError, quote
 
 _HEADERS_SHOWN = 20
+_NEAREST_SHOWN = 2
 
 
 class Match(NamedTuple):
@@ -42,12 +43,20 @@ def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> In
         if role not in candidates:
             use = f" for the role {role}" * (role in ROLES)
             return InputError(f"there is no column {quote(name)}{use}; {found}")
-    remedies = [
-        f"for {layout.name} add {' '.join(f'--column {role}=NAME' for role in lacking)}"
+    usable = [
+        layout
         for layout in LAYOUTS
-        if _own(chosen) <= {*layout.required, *layout.optional}
-        and (lacking := layout.lacking(candidates))
+        if _own(chosen) <= {*layout.required, *layout.optional} and layout.lacking(candidates)
     ]
+    usable.sort(key=lambda layout: -len(candidates.keys() & layout.required))
+    remedies = [
+        f"for {layout.name} add "
+        + " ".join(f"--column {role}=NAME" for role in layout.lacking(candidates))
+        for layout in usable[:_NEAREST_SHOWN]
+    ]
+    if others := usable[_NEAREST_SHOWN:]:
+        needs = (f"{layout.name} ({', '.join(layout.lacking(candidates))})" for layout in others)
+        remedies.append(f"or name the roles of {', '.join(needs)}")
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
     return InputError(f"no layout fits: {found}; {remedy}")
 

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory, gettempdir
 import numpy as np
 import polars as pl
 
-from nashduel_service.data.files.table import COPIES, Table, number_texts
+from nashduel_service.data.files.table import COPIES, Table, number_texts, size_in_memory
 from nashduel_service.errors import InputError
 from nashduel_service.ragged import Ints, changes
 
@@ -139,7 +139,7 @@ def _rows_a_batch(frame: pl.DataFrame, size: float) -> int:
 
 
 def _size(table: Table) -> float:
-    return max(len(table.rows), table.cells.estimated_size() / _BYTES_A_ROW)
+    return max(len(table.rows), size_in_memory(table.cells) / _BYTES_A_ROW)
 
 
 def _slices(table: Table) -> Iterator[Table]:

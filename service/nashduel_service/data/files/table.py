@@ -59,6 +59,14 @@ class Table:
             raise InputError(f"column {header} holds {column.dtype}; it must hold text") from None
 
 
+def size_in_memory(frame: pl.DataFrame) -> int:
+    """In bytes, once each text is spelt out. Polars counts a text that rows share only once."""
+    texts = (
+        column.str.len_bytes().cast(pl.Int64).sum() for column in frame.select(pl.col(pl.String))
+    )
+    return max(int(frame.estimated_size()), int(sum(texts)))
+
+
 def number_texts(texts: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct texts in order of first appearance, and each text's index among them.
 

@@ -57,7 +57,7 @@ def _read_sheets(file: IO[bytes], wanted: str | None) -> dict[str, list[list[str
             names = ", ".join(map(quote, book.sheet_names))
             raise InputError(f"has no sheet {quote(wanted)}; its sheets are {names}")
         return {
-            name: _as_text(book.get_sheet_by_name(name))
+            name: _as_text(book.get_sheet_by_name(name, load_merged_cells=False))
             for name in book.sheet_names
             if wanted in (None, name)
         }
