@@ -82,8 +82,8 @@ def estimate(table: Table, size: int) -> Estimate:
         parameters, converged = fit(problem, last, jnp.full_like(wins, jnp.nan), tolerance)
         return parameters, (parameters, converged)
 
-    _, (fits, converged) = lax.scan(refit, jnp.zeros_like(ridge), jnp.array([False, True]))
-    exact, shrunk = fits
+    _, fits = lax.scan(refit, jnp.zeros_like(ridge), jnp.array([False, True]))
+    (exact, shrunk), converged = fits
     parameters = exact + block_mean(shrunk, block)
 
     def invert(across: Array, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
