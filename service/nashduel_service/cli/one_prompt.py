@@ -13,6 +13,8 @@ _NAMES_SHOWN = 8
 
 def one_prompt_rows(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     tournament, names = result["tournament"], result["responses"]
+    if result["id"] is not None:
+        yield "Prompt", printable(shorten(result["id"]))
     yield "Responses", f"{len(names):,}, with {result['coverage']:.0%} of their pairs compared"
     if (winner := tournament["condorcet_winner"]) is not None:
         yield "Winner", printable(shorten(winner))

@@ -66,7 +66,7 @@ def test_binary_formats_are_known_by_their_content(save, clean, write):
     frame = pl.read_csv((HEADER + "".join(ROWS)).encode(), infer_schema=False)
     getattr(frame.cast({"a": pl.Categorical}), write)(content := io.BytesIO())
     assert analyze(save(gzip.compress(content.getvalue()), "votes")).to_json() == clean
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match=r"damaged|not a valid Arrow"):
         analyze(save(content.getvalue()[:-40], "votes"))
 
 

@@ -1,6 +1,7 @@
 """Tables with one pair of responses a row."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def as_votes(cells: Cells, names: Texts, a: Ints, b: Ints, share: Floats) -> Dra
         cells.dropped += int(np.count_nonzero(unknown & (a != b)))
         share, weight = np.nan_to_num(share), np.where(unknown, 0, weight)
     order = cells.order
-    columns = cells.prompt, cells.table.rows, a, b, share, weight
+    columns: tuple[Any, ...] = cells.prompt, cells.table.rows, a, b, share, weight
     votes = Votes(*(column[order] for column in columns))
     return Draft(cells.ids, names, {"comparisons": np.arange(len(cells.ids))}, votes=votes)
 
