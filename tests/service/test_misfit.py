@@ -133,3 +133,16 @@ def test_the_command_line_gives_the_same_finding(nashduel, post, save):
     test = nashduel("analyze", path, "--misfit", "--json").json()["summary"]["misfit"]
     assert test == post(CYCLIC, misfit=True)["summary"]["misfit"]
     assert "Noise alone" in nashduel("analyze", path, "--misfit").out
+
+
+def test_forms_mix_and_unranked_responses_can_tie_for_last(post):
+    partial = {"rankings": [["a", "b"], ["b", "c"], ["c", "d", "a"], ["d"]]}
+    written_out = [["a", "b", ["c", "d"]], ["b", "c", ["a", "d"]], ["c", "d", "a", "b"]]
+    whole = {"rankings": [*written_out, ["d", ["a", "b", "c"]]]}
+    rated = {"scores": [[5, 3, None, 1], [2, 4, 4, 1], [1, 2, 3, 4], [3, 1, 2, 2]]}
+    first, second = (
+        post(ranked, rated, FEW, {}, misfit=True, unranked="last", on_error="report")["summary"]
+        for ranked in (partial, whole)
+    )
+    assert first["misfit"] == second["misfit"]
+    assert (first["misfit"]["prompts"], first["failed"]) == (3, 1)

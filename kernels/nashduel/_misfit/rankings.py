@@ -108,8 +108,8 @@ def _propose(
 
     def any_of(allowed: Array, draw: ArrayLike) -> Array:
         lots = (stream.words(draw * len(order) + place) >> 1).astype(jnp.int32) >> PLACE_BITS
-        best: Array = jnp.where(allowed, lots << PLACE_BITS | place, 0).max(axis=0)
-        return best & (2**PLACE_BITS - 1)
+        best = jnp.where(allowed, lots << PLACE_BITS | place, 0).max(axis=0)
+        return jnp.bitwise_and(best, 2**PLACE_BITS - 1)
 
     # Neither the gap nor the first response may depend on where the responses now stand.
     upper = any_of(order >= 0, 1)
