@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
 
+# Tests run in parallel, where OpenBLAS's threads would spin. JAX loads its copy on first use.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -26,6 +27,8 @@ for command in (leaderboard, simulate, serve, openapi):
 
 
 def main() -> None:
+    # The engine spreads chunks over the cores, and on a busy machine OpenBLAS's own threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="nashduel: %(message)s")

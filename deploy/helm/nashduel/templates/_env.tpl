@@ -20,7 +20,7 @@
 {{- end }}
 
 {{- /* XLA, OpenBLAS, Arrow and Polars would each start a thread for every core of the node. */ -}}
-{{- range list "PJRT_NPROC" "OPENBLAS_NUM_THREADS" "OMP_NUM_THREADS" "POLARS_MAX_THREADS" }}
+{{- range list "PJRT_NPROC" "OMP_NUM_THREADS" "POLARS_MAX_THREADS" }}
 {{- if not (hasKey $.Values.env .) }}
 - name: {{ . }}
   valueFrom:
