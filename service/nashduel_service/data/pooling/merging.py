@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nashduel_service.data.files.table import COPIES, Table
+from nashduel_service.ragged import Ints, equal_runs
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -24,19 +25,27 @@ def merge_equal_rows(table: Table) -> Table:
     for column in columns:
         hashes *= _MULTIPLIER
         hashes += column.to_numpy()
-    sizes = np.bincount(_first_equal(hashes), minlength=len(hashes))
-    first = sizes > 0
-    merged = table.filter(first)
-    return replace(merged, cells=merged.cells.with_columns(pl.Series(COPIES, sizes[first])))
+    first, copies = _runs(hashes)
+    sizes = np.zeros(len(hashes), np.int32)
+    sizes[first] = copies
+    kept = sizes > 0
+    merged = table.filter(kept)
+    return replace(
+        merged, cells=merged.cells.with_columns(pl.Series(COPIES, sizes[kept], pl.Int64))
+    )
 
 
-def _first_equal(hashes: NDArray[np.uint64]) -> NDArray[np.int32]:
-    """The first place of each hash. Those that lose their slot in a hash table try another."""
-    bits = max(1, len(hashes).bit_length() - 1)
-    slot = (hashes >> np.uint64(64 - bits)).view(np.int64)
-    owner = np.full(2**bits, len(hashes), np.int32)
-    np.minimum.at(owner, slot, np.arange(len(hashes), dtype=np.int32))
-    first = owner[slot]
-    if len(displaced := (hashes[first] != hashes).nonzero()[0]):
-        first[displaced] = displaced[_first_equal(hashes[displaced] * _MULTIPLIER)]
-    return first
+def _runs(hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:
+    """The first place and the length of runs of equal hashes.
+
+    Sorting with each place in its hash's low bits is several times faster than `argsort`. Should
+    two hashes differ in those bits alone, their rows only merge less.
+    """
+    low = np.uint64(2 ** len(hashes).bit_length() - 1)
+    keys = hashes & ~low
+    keys |= np.arange(len(hashes), dtype=np.uint64)
+    keys.sort()
+    keys &= low
+    places = keys.view(np.int64)
+    runs = equal_runs(hashes[places])
+    return places[runs.starts], runs.lengths
