@@ -1,6 +1,7 @@
 """Operations on files and frames, for Python and the command line."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -11,7 +12,7 @@ import numpy as np
 from nashduel_service.data.files.blocks import Reading
 from nashduel_service.data.files.recognise import check_roles
 from nashduel_service.data.files.shards import Shards
-from nashduel_service.data.files.sources import Source, Unread
+from nashduel_service.data.files.sources import Piece, Source, Unread
 from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
@@ -93,18 +94,37 @@ def _answers(
     data: Input,
     table: Responses | None,
 ) -> Iterator[Answer]:
-    report, start = options.on_error == "report", 0
+    report = options.on_error == "report"
     with data.named_in_errors():
-        for read in pieces:
+        for start, (prompts, first_rows, dropped_rows) in _read_ahead(_read(pieces, report)):
             with _counted_from(start):
-                prompts, first_rows, dropped_rows = read(report)
                 prompts = table.join(prompts, report) if table else prompts
                 answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
             answer.summary.dropped_rows += dropped_rows
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
-            start += len(first_rows)
     if table:
         table.warn_of_unused()
+
+
+def _read(pieces: Iterable[Unread], report: bool) -> Iterator[tuple[int, Piece]]:
+    """Each piece, after the number of prompts before it."""
+    start = 0
+    for read in pieces:
+        with _counted_from(start):
+            piece = read(report)
+        yield start, piece
+        start += len(piece.first_rows)
+
+
+def _read_ahead(pieces: Iterator[tuple[int, Piece]]) -> Iterator[tuple[int, Piece]]:
+    """Read the next piece while this one is solved."""
+    # The first can take minutes, so it is read here, where Ctrl-C stops it.
+    piece = next(pieces, None)
+    with ThreadPoolExecutor(1) as reader:
+        while piece:
+            coming = reader.submit(next, pieces, None)
+            yield piece
+            piece = coming.result()
 
 
 @contextmanager

@@ -160,6 +160,7 @@ BROKEN = [
     ("i,j,n\n1,2,3\n2,3,4\n3,1,1\n", "no layout fits.*'i', 'j', 'n'.*--column wins_a=NAME"),
     ("chosen,rejected\nA b,A c\nB d,B e\nf,g\n", "row 4.*no common prompt"),
     ("chosen,rejected\n\"[{'role': 'user'}]\",x\n", "row 2.*as Python prints"),
+    (lines({"chosen": chat("p", "x"), "rejected": chat("q", "y")}), "row 1.*add a prompt column"),
     (lines({"chosen": chat("p", "x"), "rejected": "y"}), "in one form"),
     (lines({"prompt": "p", "chosen": [{"content": "x"}], "rejected": chat("y")}), "row 1.*no chat"),
     (lines({"prompt": "p", "chosen": "x", "rejected": None}), "row 1.*'rejected' is empty"),

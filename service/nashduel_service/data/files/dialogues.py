@@ -62,8 +62,9 @@ def as_texts(tables: Iterable[Table]) -> Iterator[Table]:
 
 def _implies_prompts(prompts: pl.Series, chats: pl.Series | None) -> bool:
     """Models' names have no prompt, though some begin alike, and all may."""
-    varied = chats is not None or prompts.n_unique() > 1
-    return varied and 2 * int((prompts != "").sum()) > len(prompts)
+    if chats is not None:
+        return bool((chats.list.len() > 1).any())
+    return prompts.n_unique() > 1 and 2 * int((prompts != "").sum()) > len(prompts)
 
 
 def _turns(table: Table, role: str) -> pl.Series | None:

@@ -57,6 +57,7 @@ def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> In
     if others := usable[_NEAREST_SHOWN:]:
         needs = (f"{layout.name} ({', '.join(layout.lacking(candidates))})" for layout in others)
         remedies.append(f"or name the roles of {', '.join(needs)}")
+    remedies += ["a matrix needs its names in the header and the first column"] * (not chosen)
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
     return InputError(f"no layout fits: {found}; {remedy}")
 
