@@ -27,6 +27,8 @@ def cluster(request):
     kernels = request.config.cache.mkdir("ray-kernels")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(kernels)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    # Ray lowers its workers' priority, which starves them on a busy machine.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
     head = WORKER | {"num_cpus": 0, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     for _ in range(2):

@@ -17,7 +17,7 @@ IMPLICIT = "(what chosen and rejected start with)"
 
 # ShareGPT writes `from` and `value`.
 _MESSAGE = pl.Struct(dict.fromkeys(("role", "content", "from", "value", "tool_calls"), pl.String))
-_MESSAGES_IN_JSON = r'^\[?\s*\{\s*"(role|content|from|value|tool_calls)"\s*:'
+_MESSAGES_IN_JSON = r'(?s)^(\[\s*\{.*"(role|content|from)"|\{(.*"role"|\s*"from".*"value"))\s*:'
 _MESSAGES_IN_PYTHON = r"^\[\{'(role|content|from|value)': "
 _SHAPE = 'write a text, or a list of messages such as [{"role": "user", "content": "Hi"}]'
 _LONGEST_CHAIN = 64
