@@ -14,7 +14,7 @@ from nashduel._batching import pairs_of, transpose
 from nashduel._bradley_terry.fit import rescale, valid_wins
 from nashduel._bradley_terry.model import bradley_terry, misfit
 from nashduel._game import TIE, margins
-from nashduel._policies import nan_unless
+from nashduel._policies import nan_unless, rounding
 from nashduel._preferences import preferences
 from nashduel._prompts import Prompts
 
@@ -90,7 +90,9 @@ def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matc
     lead = log_policy[:, None] - log_policy[None]
     played = compared & ~jnp.isnan(lead)
     contested = compared & (jnp.abs(margin) <= CONTESTED_MARGIN + TIE)
-    collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS)
+    # Odds of exactly 99 to 1 have not collapsed, however their two logarithms were rounded.
+    magnitude = jnp.abs(jnp.maximum(log_policy[:, None], log_policy[None])) + COLLAPSED_LOG_ODDS
+    collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS + TIE + rounding(magnitude))
 
     total = misfit(played.astype(p.dtype), 0.5 + margin, lead)
     valid = ~jnp.isnan(total) & (~mask | (log_policy < jnp.inf)).all(axis=0)

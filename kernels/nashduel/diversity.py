@@ -59,6 +59,10 @@ class Distance(NamedTuple):
     total_variation: Float[Array, "*batch"]
     minority_retention: Float[Array, "*batch"]
     """The policy's mass outside the target's best responses, over the target's. 0 is collapse."""
+    log_kept: Float[Array, "*batch"]
+    """The logarithm of that mass of the policy's."""
+    log_wanted: Float[Array, "*batch"]
+    """And of the target's. Over a data set, divide the sums of the masses: ratios are unbounded."""
 
 
 @jax.jit
@@ -155,10 +159,13 @@ def _distance(log_policy: Array, log_target: Array, mask: Array) -> Distance:
     minority = log_target < best - jnp.maximum(EQUAL_MASS, 16 * rounding(best))
     kept, wanted = (logsumexp(x, axis=0, where=minority) for x in (log_policy, log_target))
     total_variation = jnp.abs(policy - target).sum(axis=0) / 2
+    defined = ~jnp.isnan(total_variation)
     return Distance(
-        kl=nan_unless(~jnp.isnan(total_variation), divergence(log_policy, log_target)),
+        kl=nan_unless(defined, divergence(log_policy, log_target)),
         jensen_shannon=(divergence(log_policy, log_middle) + divergence(log_target, log_middle))
         / 2,
         total_variation=total_variation,
         minority_retention=jnp.exp(kept - wanted),
+        log_kept=nan_unless(defined, kept),
+        log_wanted=nan_unless(defined, wanted),
     )

@@ -547,6 +547,15 @@ class Mean(TypedDict):
 
 
 @final
+class Retention(TypedDict):
+    kept: float
+    wanted: float
+    prompts: int
+    infinite: int
+    mean: float | None
+
+
+@final
 class DiversitySummary(TypedDict):
     prompts: int
     could_show_cycle: int
@@ -569,7 +578,7 @@ class DiversitySummary(TypedDict):
     kl: Mean
     jensen_shannon: Mean
     total_variation: Mean
-    minority_retention: Mean
+    minority_retention: Retention
     matching_divergence: Mean
     win_rate: Mean
     win_rate_against_target: Mean

@@ -166,6 +166,23 @@ class Mean(Schema):
         return type(self)(mean=mean, prompts=prompts, infinite=self.infinite + other.infinite)
 
 
+class Retention(Schema):
+    kept: float
+    wanted: float
+    prompts: int
+    infinite: int
+
+    def __add__(self, other: Self) -> Self:
+        return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
+
+    @computed_field
+    @property
+    def mean(self) -> float | None:
+        """`kept` over `wanted`: the prompts' mean, weighted by their targets' minority mass."""
+        ratio = self.kept / self.wanted if self.wanted else float("inf")
+        return ratio if ratio < float("inf") else None
+
+
 class DiversitySummary(TargetSummary):
     pairs: int
     contested_pairs: int
@@ -180,7 +197,7 @@ class DiversitySummary(TargetSummary):
     kl: Mean
     jensen_shannon: Mean
     total_variation: Mean
-    minority_retention: Mean
+    minority_retention: Retention
     matching_divergence: Mean
     win_rate: Mean
     win_rate_against_target: Mean

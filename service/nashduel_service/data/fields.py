@@ -46,7 +46,11 @@ MATRICES = {
 VECTORS = {
     "reference": Numbers(0, 1, "The reference policy. It is renormalised over the responses."),
     "reference_logprobs": Numbers(-MAX_WEIGHT, 0, "The reference policy, as log-probabilities."),
-    "policy": Numbers(0, 1, "The policy in training. It is renormalised over the responses."),
+    "policy": Numbers(
+        0,
+        1,
+        "The policy in training. It sums to at most 1 over distinct names, and is renormalised.",
+    ),
     "policy_logprobs": Numbers(-MAX_WEIGHT, 0, "The policy in training, as log-probabilities."),
     "counts": Numbers(0, MAX_WEIGHT, "The policy in training, as the times that it drew each."),
     "rewards": Numbers(-MAX_WEIGHT, MAX_WEIGHT, "A reward model's score for each response."),

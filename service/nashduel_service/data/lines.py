@@ -5,7 +5,11 @@ import numpy as np
 from nashduel_service.data import fields
 from nashduel_service.data.batch import Lines
 from nashduel_service.data.faults import Faults
-from nashduel_service.ragged import Ints
+from nashduel_service.ragged import Ints, Ragged
+
+# Rounding to two decimals adds up to this much to each probability, and mostly cancels over many.
+_ROUNDING = 0.005
+_MOST_ROUNDING = 0.1
 
 
 def check_lines(name: str, lines: Lines, sizes: Ints, faults: Faults) -> None:
@@ -15,6 +19,28 @@ def check_lines(name: str, lines: Lines, sizes: Ints, faults: Faults) -> None:
     else:
         _check_shape(name, lines, sizes, faults)
     _check_values(name, lines, faults)
+
+
+def check_policy(lines: Lines, originals: Ragged | None, faults: Faults) -> None:
+    """Distinct responses have at most all the mass. They may have less, as sequences do."""
+    line, place = lines.widths.owner, lines.widths.place
+    prompt = lines.prompt[lines.heights.owner]
+    counted = ~fields.VECTORS["policy"].excludes(lines.values)
+    if originals:
+        named = np.flatnonzero(place < originals.runs.lengths[prompt[line]])
+        first = originals.values[originals.runs.starts[prompt[line[named]]] + place[named]]
+        counted[named] &= first == place[named]
+    total = np.bincount(line[counted], lines.values[counted], len(prompt))
+    slack = np.minimum(_ROUNDING * lines.widths.lengths, _MOST_ROUNDING)
+    faults.flag(
+        (total - slack).round(9) > 1,
+        lambda i: (
+            f"the policy sums to {total[i]:.6g} over distinct responses, which is more than 1; "
+            "divide it by its sum, or give such weights as counts"
+        ),
+        "policy",
+        prompt,
+    )
 
 
 def show(value: float) -> str:

@@ -77,9 +77,12 @@ def _unnamed_sizes(draft: Draft) -> Runs | None:
     """The sizes of the prompts whose responses are known only by their places in a list."""
     # A form of preferences comes last, and so overrules a vector.
     matrices = [draft.lines[name] for name in (*VECTORS, *FORMS) if name in draft.lines]
-    if not matrices:
+    embeddings = draft.lines.get("embeddings")
+    if not matrices and embeddings is None:
         return None
     sizes = np.zeros(len(draft.ids), np.int64)
+    if embeddings is not None:
+        sizes[embeddings.prompt] = embeddings.heights.lengths
     for lines in matrices:
         filled = lines.heights.lengths > 0
         sizes[lines.prompt[filled]] = lines.widths.lengths[lines.heights.starts[filled]]

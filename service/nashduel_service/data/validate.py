@@ -9,7 +9,7 @@ import numpy as np
 from nashduel_service.data import fields
 from nashduel_service.data.batch import Batch, Draft, Lines, Marks, Votes
 from nashduel_service.data.faults import Faults
-from nashduel_service.data.lines import check_lines, show
+from nashduel_service.data.lines import check_lines, check_policy, show
 from nashduel_service.data.numbering import Numbering, number_responses, repeats
 from nashduel_service.errors import Fault, quote
 from nashduel_service.limits import MAX_RESPONSES
@@ -42,6 +42,8 @@ def validate(draft: Draft, faults: Faults) -> Validated:
         _check_marks(numbering.marks, numbering.responses, faults)
     for name, lines in draft.lines.items():
         check_lines(name, lines, sizes, faults)
+    if "policy" in draft.lines:
+        check_policy(draft.lines["policy"], numbering.originals, faults)
 
     ballots = [numbering.marks] if numbering.marks else []
     if "scores" in draft.lines:
@@ -65,7 +67,7 @@ def _check_fields(draft: Draft, faults: Faults) -> Ints:
     """Check which fields go together, and return the prompts that need no preferences."""
     forms = _count_given(draft, *fields.FORMS)
     choice = ", ".join(fields.FORMS)
-    unjudged = (forms == 0) & (_count_given(draft, *fields.VECTORS) > 0)
+    unjudged = (forms == 0) & (_count_given(draft, *fields.VECTORS, "embeddings") > 0)
     faults.flag(
         (forms != 1) & ~unjudged, lambda i: f"give exactly one of {choice}; found {forms[i]}"
     )

@@ -17,6 +17,7 @@ from nashduel_service.operations.diversity_results import (
     DiversitySummary,
     Mean,
     PolicyDiversity,
+    Retention,
     RewardModel,
 )
 from nashduel_service.operations.objectives import Aim
@@ -115,6 +116,7 @@ def describe(audited: Audited, batch: Batch) -> Findings:
         **findings.totals,
         **{name: measures[name] for name in _COUNTS},
         "agreed_halves": np.rint(2 * agreed).astype(int),
+        "minority_retention": partial(Retention.of, measures["log_kept"], measures["log_wanted"]),
         **{name: partial(Mean.of, measures[name]) for name in _MEANS},
     }
     return Findings({**findings.columns, **blocks}, totals)

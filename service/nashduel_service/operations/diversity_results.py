@@ -76,6 +76,39 @@ class Mean(Schema):
         return type(self)(mean=mean, prompts=prompts, infinite=self.infinite + other.infinite)
 
 
+class Retention(Schema):
+    """Minority retention, pooled over the prompts whose target has a minority."""
+
+    kept: float
+    """The policies' total mass outside their targets' best responses."""
+    wanted: float
+    """The targets' total mass there."""
+    prompts: int
+    infinite: int
+    """The prompts that it leaves out because only the policy has mass there."""
+
+    @classmethod
+    def of(cls, log_kept: Floats, log_wanted: Floats, prompts: slice) -> Self:
+        kept, wanted = log_kept[prompts], log_wanted[prompts]
+        pooled = np.isfinite(wanted)
+        return cls(
+            kept=float(np.exp(kept[pooled]).sum()),
+            wanted=float(np.exp(wanted[pooled]).sum()),
+            prompts=int(pooled.sum()),
+            infinite=int((np.isneginf(wanted) & np.isfinite(kept)).sum()),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def mean(self) -> float | None:
+        """`kept` over `wanted`: the prompts' mean, weighted by their targets' minority mass."""
+        ratio = self.kept / self.wanted if self.wanted else float("inf")
+        return ratio if ratio < float("inf") else None
+
+
 class DiversitySummary(TargetSummary):
     pairs: int
     contested_pairs: int
@@ -91,7 +124,7 @@ class DiversitySummary(TargetSummary):
     kl: Mean
     jensen_shannon: Mean
     total_variation: Mean
-    minority_retention: Mean
+    minority_retention: Retention
     matching_divergence: Mean
     win_rate: Mean
     win_rate_against_target: Mean

@@ -26,7 +26,7 @@ def group_of(games: Games, options: Options, min_verdicts: int) -> Group:
     pairs = mask[:, :, None] & mask[:, None, :]
     copies = pairs & (original[:, :, None] == original[:, None, :])
     wins = games.wins
-    if (mask & (original != np.arange(mask.shape[1]))).any():
+    if _copies(games).any():
         prompts = np.arange(len(mask))[:, None, None]
         inherited = wins[prompts, original[:, :, None], original[:, None, :]] * pairs
         wins = np.where(_compared(wins), wins, inherited)
@@ -40,6 +40,23 @@ def group_of(games: Games, options: Options, min_verdicts: int) -> Group:
     verdicts = (possible & _compared(wins)).sum(axis=2)
     judged = (verdicts >= np.minimum(min_verdicts, possible.sum(axis=2))).all(axis=1)
     return Group(games, members, np.asarray(judged))
+
+
+def distinct(games: Games, options: Options) -> Games:
+    """The first copy of each response, with the mean of the verdicts that its copies were given."""
+    original, mask = games.vectors["original"], games.mask
+    if not _copies(games).any():
+        return games
+    of = (mask[:, :, None] & (original[:, :, None] == np.arange(mask.shape[1]))).astype(
+        games.wins.dtype
+    )
+    votes, verdicts = (of.swapaxes(1, 2) @ x @ of for x in (games.wins, _compared(games.wins)))
+    wins = np.where(np.eye(mask.shape[1], dtype=bool), 0, votes / np.maximum(verdicts, 1))
+    return Games(Chunk(wins, mask & ~_copies(games), games.vectors), options)
+
+
+def _copies(games: Games) -> Flags:
+    return np.asarray(games.mask & (games.vectors["original"] != np.arange(games.mask.shape[1])))
 
 
 def _compared(wins: np.ndarray) -> Flags:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 import nashduel as nd
@@ -92,6 +93,29 @@ def equilibrium(games: Games, tau: float, psi: Psi) -> Any:
         return nd.nash(p, reference, tau, games.mask)
     payoff = nd.payoffs.matrix(p, for_kernels(psi), games.mask)
     return nd.solve_game(payoff, reference, tau, games.mask)
+
+
+def log_policy(games: Games, policy: NDArray[Any], tau: float, psi: Psi) -> NDArray[Any]:
+    """An equilibrium's logarithm. For τ > 0 it is finite wherever μ is, even if π underflows."""
+    with np.errstate(divide="ignore"):
+        direct: NDArray[Any] = np.log(policy)
+    if not tau:
+        return direct
+    p = games.preferences.p
+    payoff = np.asarray(
+        p if psi == "identity" else nd.payoffs.matrix(p, for_kernels(psi), games.mask)
+    )
+    reference = np.where(games.mask, games.vectors["reference"], -np.inf)
+
+    def reply(payoff: NDArray[Any], opponent: Any) -> Any:
+        gains = np.einsum("bij,bj->bi", payoff, opponent)
+        return nd.targets.pmo(gains, reference, 0.0, tau, games.mask)
+
+    # Only a table can make the game asymmetric, and the other player's policy a different one.
+    opponent = policy if isinstance(psi, str) else reply(-payoff.swapaxes(1, 2), policy).policy
+    # The fixed point π ∝ μ · exp(Pπ/τ) magnifies rounding by 1/τ, so it gives only small masses.
+    small = np.log(np.finfo(policy.dtype).eps) / 2
+    return np.where(direct < small, np.minimum(reply(payoff, opponent).log_policy, small), direct)
 
 
 def work_of(psi: Psi) -> float:

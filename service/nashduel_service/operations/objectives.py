@@ -12,6 +12,7 @@ import nashduel as nd
 from nashduel_service.data import needs
 from nashduel_service.limits import MAX_WEIGHT
 from nashduel_service.operations import bradley_terry, nash
+from nashduel_service.operations.components import components
 from nashduel_service.operations.operation import Games
 from nashduel_service.operations.options import refuse
 from nashduel_service.operations.psi import Psi, for_kernels
@@ -102,9 +103,6 @@ class Scores(NamedTuple):
     rewards: NDArray[Any]
     given: NDArray[np.bool_]
     """Whether they are the prompt's own, and not a fit to its preferences."""
-    beaten: NDArray[np.bool_]
-    """The responses that the fit would put infinitely far behind."""
-    identified: NDArray[np.bool_]
     converged: NDArray[np.bool_]
 
 
@@ -113,7 +111,7 @@ class Aim(NamedTuple):
     log_policy: Any
     from_rewards: Any
     conventional: Any
-    """It rests on gaps between rewards that the votes leave open."""
+    """It shares its mass among unbeaten components, which no vote compares."""
     converged: Any
 
 
@@ -122,33 +120,29 @@ def scores(games: Games, options: bradley_terry.BradleyTerryOptions) -> Scores:
     own = games.vectors["rewards"]
     given = ~np.isnan(own[:, 0])
     if given.all():
-        return Scores(own, given, np.zeros(own.shape, bool), given, given)
+        return Scores(own, given, given)
     fit = bradley_terry.solve(games, options)
-    identified = fit.identified
-    if options.prior:
-        # The prior gives every compared pair wins both ways, which the fit's own flag ignores.
-        both_ways = games.wins + games.wins.swapaxes(1, 2)
-        identified = nd.bradley_terry(both_ways, 0.0, games.mask).identified
-    return Scores(
-        np.where(given[:, None], own, fit.rewards),
-        given,
-        ~given[:, None] & (np.asarray(fit.target) == 0),
-        given | np.asarray(identified),
-        given | np.asarray(fit.converged),
-    )
+    rewards = np.where(given[:, None], own, fit.rewards)
+    return Scores(rewards, given, given | np.asarray(fit.converged))
 
 
 def aim(games: Games, options: ObjectiveOptions) -> Aim:
     if options.uses_rewards:
         return _from_rewards(games, options)
-    never = np.zeros(len(games.mask), bool)
     if options.objective == "nash":
-        found = nash.equilibrium(games, options.tau or 0.0, options.psi)
-        with np.errstate(divide="ignore"):
-            return Aim(found.policy, np.log(found.policy), never, never, found.converged)
+        tau = options.tau or 0.0
+        found = nash.equilibrium(games, tau, options.psi)
+        log_policy = nash.log_policy(games, np.asarray(found.policy), tau, options.psi)
+        return from_preferences(games, found.policy, log_policy, found.converged)
     p, reference, psi = games.preferences.p, games.vectors["reference"], for_kernels(options.psi)
     target = nd.targets.psi_po(p, reference, _or_one(options.tau), psi, games.mask)
-    return Aim(target.policy, target.log_policy, never, never, is_policy(target.policy))
+    return from_preferences(games, target.policy, target.log_policy, is_policy(target.policy))
+
+
+def from_preferences(games: Games, policy: Any, log_policy: Any, converged: Any) -> Aim:
+    allowed = games.mask & (games.vectors["reference"] > -inf)
+    conventional = components(games.wins > 0, allowed).several
+    return Aim(policy, log_policy, np.zeros_like(conventional), conventional, converged)
 
 
 def is_policy(policy: Any) -> NDArray[np.bool_]:
@@ -161,19 +155,29 @@ def work(options: ObjectiveOptions) -> float:
 
 def _from_rewards(games: Games, options: ObjectiveOptions) -> Aim:
     scored = scores(games, options)
-    rewards, reference, mask = scored.rewards, games.vectors["reference"], games.mask
-    conventional = ~scored.identified
-    if options.objective == "preference_matching":
-        # Its limit is known without the convention: 5 votes to 0 give exactly (1, 0).
-        target = nd.targets.preference_matching(np.where(scored.beaten, -inf, rewards), mask)
-        conventional = np.zeros_like(conventional)
-    elif options.objective == "conditional":
-        target = nd.targets.conditional(rewards, reference, options.log_threshold, mask)
-    else:
-        alpha = _or_one(options.alpha) if options.objective == "pmo" else 0.0
-        target = nd.targets.pmo(rewards, reference, alpha, _or_one(options.beta), mask)
+    rewards, conventional = scored.rewards, ~scored.given
+    if not scored.given.all():
+        # The fit's gaps between components are finite by convention, and μ could outweigh them.
+        indifferent = _optimum(games, np.zeros_like(rewards), options)
+        beats = games.wins > 0
+        if options.prior:
+            beats = beats | beats.swapaxes(1, 2)
+        found = components(beats, np.asarray(indifferent.log_policy) > -inf)
+        rewards = np.where(scored.given[:, None], rewards, found.limit(rewards))
+        conventional &= found.several
+    target = _optimum(games, rewards, options)
     converged = scored.converged & is_policy(target.policy)
     return Aim(target.policy, target.log_policy, scored.given, conventional, converged)
+
+
+def _optimum(games: Games, rewards: NDArray[Any], options: ObjectiveOptions) -> Any:
+    reference, mask = games.vectors["reference"], games.mask
+    if options.objective == "preference_matching":
+        return nd.targets.preference_matching(rewards, mask)
+    if options.objective == "conditional":
+        return nd.targets.conditional(rewards, reference, options.log_threshold, mask)
+    alpha = _or_one(options.alpha) if options.objective == "pmo" else 0.0
+    return nd.targets.pmo(rewards, reference, alpha, _or_one(options.beta), mask)
 
 
 def _or_one(weight: float | None) -> float:

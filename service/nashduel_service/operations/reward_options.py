@@ -62,7 +62,7 @@ class RewardOptions(objectives.ThresholdOptions):
 
 def required(options: RewardOptions) -> list[needs.Need]:
     if options.objective == "nash_rs":
-        return [needs.PREFERENCES, _MEMBERS, _POLICY_OR_OPPONENTS, *_for_groups(options)]
+        return [needs.PREFERENCES, _MEMBERS, _POLICY_OR_OPPONENTS, *_for_estimators(options)]
     if options.objective == "win_rate":
         return [needs.PREFERENCES, _NO_OPPONENTS]
     return [
@@ -75,9 +75,12 @@ def required(options: RewardOptions) -> list[needs.Need]:
     ]
 
 
-def _for_groups(options: RewardOptions) -> list[needs.Need]:
+def _for_estimators(options: RewardOptions) -> list[needs.Need]:
     def estimated(prompts: Validated) -> Flags:
         return options.drawn_from_policy(prompts.batch.has("policy_logprobs")) & _alone(prompts)
+
+    def exact(prompts: Validated) -> Flags:
+        return _alone(prompts) & ~estimated(prompts)
 
     reference = needs.vector(
         "reference", 'a group is weighted by μ/π, unless "estimator" is "exact"'
@@ -85,6 +88,7 @@ def _for_groups(options: RewardOptions) -> list[needs.Need]:
     return [
         reference.only(estimated),
         needs.Rule(_has_impossible, _IMPOSSIBLE, "policy").only(estimated),
+        _NO_COPIES.only(exact),
     ]
 
 
@@ -94,6 +98,11 @@ def _opponents(prompts: Validated) -> np.ndarray:
 
 def _alone(prompts: Validated) -> Flags:
     return np.asarray(_opponents(prompts) == 0)
+
+
+def _has_copies(prompts: Validated) -> Flags:
+    runs = prompts.batch.responses.runs
+    return runs.count(vector(prompts.batch, "original") != runs.place) > 0
 
 
 def _has_impossible(prompts: Validated) -> Flags:
@@ -106,6 +115,12 @@ _MEMBERS = needs.Rule(
     lambda prompts: _opponents(prompts) == prompts.batch.sizes,
     "marks every response; write 0 for those to be rewarded",
     "opponents",
+)
+_NO_COPIES = needs.Rule(
+    _has_copies,
+    "repeats a name, but the exact estimator takes all that the policy can produce; list each "
+    'response once or, for draws from the policy, give a reference and "estimator": "group"',
+    "responses",
 )
 _NO_OPPONENTS = needs.Rule(
     lambda prompts: ~_alone(prompts), "only nash_rs takes opponents; remove them", "opponents"

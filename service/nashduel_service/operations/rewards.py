@@ -51,8 +51,10 @@ def solve(games: Games, options: RewardOptions) -> Rewarded:
     elif options.objective == "win_rate":
         rewards = nd.rewards.win_rate(*group.games.preferences, games.mask, _NO_MINIMUM)
     else:
-        scored = objectives.scores(group.games, options)
-        rewards = _matching(games, scored.rewards, options)
+        # A fit to the whole group would count a response's votes once for each of its copies.
+        scored = objectives.scores(groups.distinct(games, options), options)
+        copied = np.take_along_axis(scored.rewards, games.vectors["original"], axis=1)
+        rewards = _matching(games, np.where(scored.given[:, None], scored.rewards, copied), options)
         valid = (valid | scored.given) & scored.converged
     rewards = np.where(valid[:, None] & group.members, rewards, np.nan)
     return Rewarded(rewards, estimator, np.where(valid, effective, np.nan))

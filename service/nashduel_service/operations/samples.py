@@ -69,8 +69,9 @@ def _opponents(games: Games, tau: float) -> tuple[Aim, Any]:
     p, reference = games.preferences.p, games.vectors["reference"]
     # Only the distribution is kept: `draws` puts the responses in an order of its own.
     found = nd.sampling.nash_rs(_UNUSED_KEY, p, games.policy, 1, reference, tau, games.mask)
-    never, converged = np.zeros(len(games.mask), bool), objectives.is_policy(found.opponent)
-    return Aim(found.opponent, None, never, never, converged), found.acceptance_rate
+    converged = objectives.is_policy(found.opponent)
+    aim = objectives.from_preferences(games, found.opponent, None, converged)
+    return aim, found.acceptance_rate
 
 
 def describe(drawn: Drawn, batch: Batch) -> Findings:

@@ -24,8 +24,8 @@ class TargetResult(Result):
     source: Literal["rewards", "preferences"]
     """A prompt's own `rewards` come before a fit to its preferences, if the objective uses any."""
     conventional: bool
-    """The votes leave some gaps between rewards open, and the target may depend on the convention
-    that fills them. A `prior` closes those between responses that are linked by comparisons."""
+    """Several groups of responses are unbeaten and no vote compares them, so a convention shares
+    the target among them. A `prior` joins those that are linked by comparisons."""
     converged: bool
 
 

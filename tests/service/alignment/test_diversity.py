@@ -6,6 +6,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import expit
 from scipy.stats import entropy
 
+from nashduel_service.client import summaries
 from nashduel_service.operations.diversity_results import Mean
 
 SPLIT = {"wins": [[0, 60], [40, 0]]}
@@ -52,9 +53,52 @@ def test_the_summary_pools_pairs_and_counts_what_is_infinite(audit):
     assert summary["kl"] == {"mean": pytest.approx(-np.log(0.6)), "prompts": 1, "infinite": 1}
 
 
+def test_minority_retention_is_pooled_by_mass(audit):
+    policy = {"policy": [0.999, 0.001]}
+    splits, sure = [SPLIT | policy] * 9, {"rewards": [8, -4], **policy}
+    left_out = [{"wins": [[0, 5], [0, 0]], **policy}, SPLIT | {"rewards": [1, 0]}, policy]
+    whole, *parts = (
+        audit(*prompts)["summary"]["minority_retention"]
+        for prompts in ([*splits, sure, *left_out], splits, [sure], left_out)
+    )
+    wanted = 3.6 + expit(-12)
+    expected = {"kept": 0.01, "wanted": wanted, "prompts": 10, "infinite": 1, "mean": 0.01 / wanted}
+    assert whole == pytest.approx(expected)
+    assert [part.pop("mean") for part in parts][-1] is None
+    first, second, third = (summaries.Retention(**part) for part in parts)
+    assert (first + second + third).model_dump() == pytest.approx(expected)
+
+
+def test_odds_of_exactly_99_to_1_have_not_collapsed(audit):
+    counts = [[99 * k, k] for k in (1, 2, 3, 5, 7, 1000, 10**9)] + [[99_001, 1000]]
+    results = audit(*(SPLIT | {"counts": pair} for pair in counts))["results"]
+    assert [result["diversity"]["collapsed_pairs"] for result in results] == [0] * 7 + [1]
+
+
+@pytest.mark.parametrize(
+    ("psi", "lead"), [("identity", 1000), ({"knots": [0, 0.5, 1], "values": [0, 0.25, 1]}, 500)]
+)
+def test_a_nash_target_that_underflows_is_a_finite_distance_away(audit, psi, lead):
+    answer = audit(SPLIT | {"policy": [0.5, 0.5]}, objective="nash", tau=1e-4, psi=psi)
+    assert answer["results"][0]["diversity"]["kl"] == pytest.approx(lead / 2 - np.log(2))
+
+
+def test_a_nash_target_keeps_the_ratios_of_long_sequences(audit):
+    logprobs = dict.fromkeys(("policy_logprobs", "reference_logprobs"), (-1200, -2000))
+    found = audit(SPLIT | logprobs, objective="nash", tau=0.1)["results"][0]["diversity"]
+    assert (found["kl"], found["minority_retention"]) == pytest.approx((0, np.e))
+
+
+@pytest.mark.parametrize("policy", [[1e-9, 1e-12], [0.51, 0.5], [0.34, 0.34, 0.33]])
+def test_a_policy_may_be_rounded_or_sum_to_less_than_1(audit, policy):
+    found = audit({"policy": policy})["results"][0]["diversity"]
+    assert found["entropy"] == pytest.approx(entropy(policy))
+
+
 def test_means_add_across_batches():
     parts = [np.array([1, np.inf, 2.0]), np.array([np.nan]), np.array([6.0])]
-    assert sum(map(Mean.of, parts[1:]), Mean.of(parts[0])) == Mean(mean=3, prompts=3, infinite=1)
+    first, *rest = (Mean.of(part, slice(None)) for part in parts)
+    assert sum(rest, first) == Mean(mean=3, prompts=3, infinite=1)
 
 
 def test_the_regularised_equilibrium_is_its_own_target(audit):

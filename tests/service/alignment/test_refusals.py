@@ -3,6 +3,7 @@
 import pytest
 
 SPLIT = {"wins": [[0, 60], [40, 0]]}
+COPIES = {"responses": ["a", "b", "b"], "rankings": [["a", "b"]]}
 TABLE = {"knots": [0, 1], "values": [0, 1]}
 MATCHING, NASH_RS = {"objective": "preference_matching"}, {"objective": "nash_rs"}
 
@@ -40,6 +41,12 @@ BAD_PROMPTS = [
     ("samples", NASH_RS, SPLIT, "policy", "is missing"),
     ("diversity", {}, SPLIT, "policy", "is missing"),
     ("diversity", {}, {"policy": [1.5, -0.5]}, "policy", "from 0 to 1"),
+    ("diversity", {}, {"policy": [0.9, 0.9]}, "policy", "divide it by its sum"),
+    ("diversity", {}, {"embeddings": [[1, 0], [0, 1]]}, "policy", "is missing"),
+    ("nash", {}, {"embeddings": [[1, 0], [0, 1]]}, None, "no preferences"),
+    ("rewards", MATCHING, COPIES | {"policy": [0.6, 0.6, 0.6]}, "policy", "sums to 1.2 "),
+    ("rewards", MATCHING, COPIES | {"policy": [0.6] * 4}, "policy", "4 values for 3"),
+    ("rewards", NASH_RS, COPIES | {"policy": [0.6, 0.4, 0.4]}, "responses", "each response once"),
     ("diversity", {}, {"counts": [0, 0]}, "counts", "all zero"),
     ("diversity", {}, {"policy": [1], "counts": [1]}, "policy", "not both"),
     ("diversity", {}, {"counts": [1, 1], "embeddings": [[1]]}, "embeddings", "1 rows for 2"),
@@ -80,7 +87,7 @@ def test_a_bad_prompt_fails_the_request_or_itself(client, post, to, options, pro
 @pytest.mark.parametrize(
     ("prompts", "cause"),
     [
-        ([{"rewards": [0]}] * 50, "135,000,000 bytes of draws"),
+        ([{"responses": ["a" * 8], "rewards": [0]}] * 40, "136,000,000 bytes of draws"),
         ([{"responses": ["a" * 1500], "rewards": [0]}], "bytes of draws"),
     ],
 )

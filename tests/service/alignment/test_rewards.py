@@ -34,7 +34,7 @@ def test_duplicates_are_kept(reward, form):
 
 @pytest.mark.parametrize("objective", ["win_rate", "nash_rs", "preference_matching"])
 def test_too_few_verdicts_give_null_and_never_a_flat_reward(post, objective):
-    policy = {"policy": [0.25] * 4}
+    policy = {"policy_logprobs": [-2] * 4, "reference_logprobs": [-2] * 4}
     chain = {"rankings": [["a", "b"], ["b", "c"], ["c", "d"]], **policy}
     left_out = {"responses": list("abcd"), "rankings": [["a", "b", "c"]], **policy}
     copies = {"responses": list("aabb"), "comparisons": [], **policy}
@@ -53,6 +53,21 @@ def test_a_group_of_one_response_is_flat(post):
 def test_rewards_at_the_matching_target_are_exactly_equal(reward):
     found = reward({"wins": [[0, 60], [40, 0]], "policy": [0.6, 0.4]}, "preference_matching")
     assert len(set(found["rewards"])) == 1
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"rankings": [list("abc")] * 3 + [list("bca")] * 2},
+        {"wins": [[0, 3, 3, 3, 3], [2, 0, 5, 5, 5], *[[2, 0, 0, 0, 0]] * 3]},
+    ],
+)
+def test_copies_do_not_move_the_matching_target(post, reward, form):
+    distinct = {"wins": [[0, 3, 3], [2, 0, 5], [2, 0, 0]]}
+    a, b, c = post(distinct, to="targets")["results"][0]["target"]
+    assert (a, b, c) == pytest.approx((0.37794, 0.51277, 0.10929), abs=1e-5)
+    group = {"responses": list("abccc"), "policy": [a, b, c, c, c], **form}
+    assert reward(group, "preference_matching")["rewards"] == pytest.approx([0] * 5, abs=1e-9)
 
 
 def test_matching_rewards_take_a_threshold_and_a_length_penalty(reward):

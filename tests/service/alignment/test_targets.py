@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit, softmax
 
 SPLIT = {"responses": ["tea", "coffee"], "wins": [[0, 60], [40, 0]]}
+SWEEP = {"wins": [[0, 5], [0, 0]]}
 SCORED = {"rewards": [1.0, 0.0, -1.0], "reference_logprobs": [-2003.0, -2000.0, -2001.0]}
 REWARDS, REFERENCE = np.array(SCORED["rewards"]), np.array(SCORED["reference_logprobs"])
 CYCLE = {"probabilities": [[0.5, 0.6, 0.2], [0.4, 0.5, 0.7], [0.8, 0.3, 0.5]]}
@@ -60,11 +61,56 @@ def test_own_rewards_come_first_whatever_the_neighbours(post):
     assert answer["summary"]["from_rewards"] == 1
 
 
-def test_a_target_says_when_it_rests_on_a_convention(target):
-    sweep = {"wins": [[0, 5], [0, 0]]}
-    assert (target(sweep)["target"], target(sweep)["conventional"]) == ([1, 0], False)
-    assert target(sweep, objective="rlhf")["conventional"]
-    assert not target(sweep, objective="rlhf", prior=1)["conventional"]
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"objective": "rlhf"},
+        {"objective": "rlhf", "beta": 0},
+        {"objective": "rlhf", "beta": 100},
+        {"objective": "pmo"},
+        {"objective": "conditional", "log_alpha": -50},
+    ],
+)
+def test_no_reference_outweighs_a_sweep(target, options):
+    found = target(SWEEP | {"reference_logprobs": [-60, -40]}, **options)
+    assert (found["target"], found["conventional"]) == ([1, 0], False)
+
+
+@pytest.mark.parametrize(
+    ("wins", "reference", "options", "expected", "conventional"),
+    [
+        (SWEEP["wins"], [0, 1], {"objective": "rlhf"}, [0, 1], False),
+        (SWEEP["wins"], [0, 1], {"objective": "conditional", "alpha": 0.1}, [0, 1], False),
+        (SWEEP["wins"], [0, 1], {"objective": "pmo", "beta": 0}, [1, 0], False),
+        (SWEEP["wins"], [1, 1], {"objective": "rlhf", "prior": 2}, [6 / 7, 1 / 7], False),
+        ([[0, 1, 0], [0, 0, 1], [0, 0, 0]], [1e-30, 0, 1], {"objective": "rlhf"}, [1, 0, 0], False),
+        ([[0, 1, 0], [0, 0, 0], [0, 0, 0]], [0, 1, 1], {"objective": "rlhf"}, [0, 0.5, 0.5], True),
+        ([[0, 1, 0], [0, 0, 0], [0, 0, 0]], [1, 1, 0], {"objective": "rlhf"}, [1, 0, 0], False),
+    ],
+)
+def test_the_limit_is_among_the_responses_that_the_reference_allows(
+    target, wins, reference, options, expected, conventional
+):
+    found = target({"wins": wins, "reference": reference}, **options)
+    assert (found["target"], found["conventional"]) == (pytest.approx(expected), conventional)
+
+
+@pytest.mark.parametrize("objective", ["preference_matching", "rlhf", "psi_po", "nash"])
+def test_a_target_says_when_it_rests_on_a_convention(post, objective):
+    unlinked = {"rankings": [["a", "b"], ["c", "d"]]}
+    rivals = {"rankings": [["a", "c"], ["b", "c"]]}
+    prompts = unlinked, rivals, {"wins": [[0, 0], [0, 0]]}, SWEEP, SPLIT, {"wins": [[0]]}
+    answer = post(*prompts, to="targets", objective=objective)
+    assert [result["conventional"] for result in answer["results"]] == [True] * 3 + [False] * 3
+    assert answer["summary"]["conventional"] == 3
+
+
+def test_a_prior_or_own_rewards_replace_the_convention(target):
+    unlinked = {"rankings": [["a", "b"], ["c", "d"]]}
+    assert not target({"rankings": [["a", "c"], ["b", "c"]]}, prior=1)["conventional"]
+    assert target(unlinked, prior=1)["conventional"]
+    assert not target(unlinked | {"rewards": [0, 1, 2, 3]})["conventional"]
 
 
 @pytest.mark.parametrize(("psi", "payoff"), [("identity", P), ("logit", np.log(P / P.T))])
