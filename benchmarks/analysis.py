@@ -1,10 +1,10 @@
 """Nash, Bradley–Terry and tournament kernels beside their fastest peers."""
 
 import numpy as np
-import peers
-from harness import compare
 
 import nashduel as nd
+import peers
+from harness import compare
 
 BATCH = {8: 8192, 32: 2048, 128: 256}
 SAMPLE = {8: 200, 32: 100, 128: 30}
