@@ -50,7 +50,7 @@ def notes(answer: Answer, source: Source) -> Iterable[str]:
     if summary.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {summary.dropped_rows:,}."
     if conventional := getattr(summary, "conventional", 0):
-        yield f"Prompts whose votes leave reward gaps open (see --prior): {conventional:,}."
+        yield f"Prompts whose unbeaten responses share by convention: {conventional:,}."
     if unconverged := getattr(summary, "unconverged", 0):
         yield f"Prompts with an uncertified answer (converged is false): {unconverged:,}."
     if summary.failed:
