@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import jax
 import polars as pl
 import pytest
 
@@ -21,7 +22,10 @@ def test_wmt13_agrees_with_independent_solvers_and_with_rest(public_data, nashdu
     counts = [summary[key] for key in ("with_winner", "with_cycle", "identified", "unconverged")]
     assert counts == [339, 354, 281, 0]
     assert summary["mean_misspecification"] == pytest.approx(1.46270, abs=1e-5)
-    assert post(*as_prompts(pl.read_csv(rankings), results)) == answer
+    # A prompt may be padded to another width, which changes the order of a sum.
+    served = post(*as_prompts(pl.read_csv(rankings), results))
+    assert jax.tree.structure(served) == jax.tree.structure(answer)
+    assert jax.tree.leaves(served) == pytest.approx(jax.tree.leaves(answer), rel=0, abs=1e-12)
 
 
 def assert_as_expected(result, expected):
