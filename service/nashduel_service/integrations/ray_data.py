@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import ray.data
+from ray.data.context import ShuffleStrategy
 from ray.exceptions import RayError
 
 from nashduel_service.data.files.blocks import Block, Reading, Rows
@@ -52,6 +53,8 @@ def run(
     check_roles(columns := columns or {})
     # A prompt's responses follow the order of its rows, so that order must not vary between runs.
     dataset.context.execution_options.preserve_order = True
+    # The default shuffle of Ray 2.61 can hang while it rebuilds what a lost node held.
+    dataset.context.shuffle_strategy = ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
     dataset = dataset.materialize()
     rows = dataset.count()
     if not rows:
@@ -70,7 +73,7 @@ def run(
     }
     if isinstance(first, Rows):
         buckets = max(4 * workers, rows // _ROWS_A_BUCKET)
-        solved = _group(numbered, first, buckets).map_groups(_Solver, **stage)
+        solved = _group(numbered.repartition(buckets), first, buckets).map_groups(_Solver, **stage)
     else:
         solved = numbered.map_batches(_Solver, batch_size=_PROMPTS_A_BATCH, **stage)
     return _collect(solved, _operation(operation).summary)
@@ -90,9 +93,7 @@ def _group(numbered: ray.data.Dataset, first: Rows, buckets: int) -> Any:
     if "prompt" not in first.table.headers:
         raise InputError("a table needs a prompt column to be shared out; name it in `columns`")
     place = partial(_add_bucket, first.table.headers["prompt"], buckets)
-    return numbered.map_batches(place, batch_format="pyarrow", batch_size=None).groupby(
-        _BUCKET, num_partitions=buckets
-    )
+    return numbered.map_batches(place, batch_format="pyarrow", batch_size=None).groupby(_BUCKET)
 
 
 def _add_bucket(header: str, buckets: int, rows: pa.Table) -> pa.Table:
