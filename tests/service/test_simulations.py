@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 
 import nashduel_service
 from nashduel_service.cli import simulation_plot, simulation_summary
+from nashduel_service.operations import simulations
+from nashduel_service.operations.simulations import trials
 
 SMALL = "--responses", 3, "--labellers", 3, "--trials", 100
 
@@ -103,3 +106,27 @@ def test_bad_commands(nashduel, monkeypatch, flags, cause):
     ran = nashduel("simulate", *SMALL, *flags)
     assert (ran.status, ran.out) == (2, "")
     assert cause in ran.err
+
+
+@pytest.mark.parametrize(
+    ("fields", "computed"),
+    [
+        ({"responses": 8, "labellers": 10_000, "independent": True, "spread": 1}, 16),
+        ({"responses": 100_000, "labellers": 10_000}, 16),
+        ({"responses": 8, "labellers": 3, "trials": 5000}, 8192),
+    ],
+)
+def test_every_trial_that_is_computed_is_charged(monkeypatch, fields, computed):
+    request = simulations.SimulationRequest.parse({"trials": 2, "measures": ["winner"]} | fields)
+    sizes, reported = [], []
+
+    def piece(request, n, m, size):
+        return lambda first: sizes.append(size) or {"winner": np.zeros(size)}
+
+    monkeypatch.setattr(trials, "_matrices", piece)
+    monkeypatch.setattr(trials, "_winners", piece)
+    monkeypatch.setattr(simulations.theory, "known", lambda *_: {})
+    simulations.simulate(request, reported.append)
+    assert sum(sizes) == computed
+    each = trials.cost(request, fields["responses"], fields["labellers"])
+    assert computed * each <= simulations.cost(request) == pytest.approx(sum(reported))

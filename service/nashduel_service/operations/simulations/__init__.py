@@ -23,8 +23,7 @@ def simulate(request: SimulationRequest, report: trials.Report = lambda _: None)
 
 
 def cost(request: SimulationRequest) -> float:
-    points = _grid(request)
-    return sum(_CELLS_A_POINT + request.trials * trials.cost(request, n, m) for n, m in points)
+    return sum(_CELLS_A_POINT + trials.work(request, n, m) for n, m in _grid(request))
 
 
 def _grid(request: SimulationRequest) -> list[tuple[int, int]]:

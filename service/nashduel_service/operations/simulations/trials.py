@@ -32,19 +32,26 @@ def cost(request: SimulationRequest, n: int, m: int) -> float:
     return width**2 * (1 + m / _VOTES_A_CELL) + utilities * m * slower / _UTILITIES_A_CELL
 
 
+def work(request: SimulationRequest, n: int, m: int) -> float:
+    """Of all the trials that are computed, which is a whole number of pieces."""
+    size = _trials_a_piece(request, n, m)
+    return -(-request.trials // size) * size * cost(request, n, m)
+
+
 def estimate(
     request: SimulationRequest, n: int, m: int, report: Report
 ) -> dict[str, tuple[float, float]]:
     """Each measure's mean and standard error. They do not depend on the rest of the grid."""
     measures, total = request.measures_at(n), request.trials
     sums = np.zeros((2, len(measures)))
+    size = _trials_a_piece(request, n, m)
     with precision():
-        size, run = (_matrices if request.needs_matrix(n) else _winners)(request, n, m)
+        run = (_matrices if request.needs_matrix(n) else _winners)(request, n, m, size)
         for first in range(0, total, size):
             stop_if_abandoned()
             values = np.array(list(run(np.uint32(first)).values()), float)[:, : total - first]
             sums += values.sum(axis=1), (values**2).sum(axis=1)
-            report(values.shape[1] * cost(request, n, m))
+            report(size * cost(request, n, m))
     mean = sums[0] / total
     stderr = np.sqrt(np.maximum(sums[1] / total - mean**2, 0) / (total - 1))
     return {name: (mean[i], stderr[i]) for i, name in enumerate(measures)}
@@ -62,8 +69,19 @@ def measure(wins: Any, n: int, measures: tuple[Measure, ...]) -> Mapping[Measure
     return nd.simulate.measure(np.asarray(wins, float), measures, mask)
 
 
-def _matrices(request: SimulationRequest, n: int, m: int) -> tuple[int, Callable[[Any], Any]]:
-    (size, width), key = piece_shape(n), _key(request, n, m)
+def _trials_a_piece(request: SimulationRequest, n: int, m: int) -> int:
+    """The usual number, unless the trials are so costly that it would take too long."""
+    most = _CELLS_A_PIECE / cost(request, n, m)
+    if request.needs_matrix(n):
+        usual = piece_shape(n)[0]
+        sizes = [usual, *(size for size in _TRIALS_A_PIECE if size < usual)]
+    else:
+        sizes = [size for size in _TRIALS_A_PIECE if size <= max(request.trials, 2**12)]
+    return next((size for size in sizes if size <= most), sizes[-1])
+
+
+def _matrices(request: SimulationRequest, n: int, m: int, size: int) -> Callable[[Any], Any]:
+    width, key = width_for(n), _key(request, n, m)
     population = _population(request, width)
 
     def run(first: Any) -> Any:
@@ -72,19 +90,17 @@ def _matrices(request: SimulationRequest, n: int, m: int) -> tuple[int, Callable
         )
         return measure(wins, n, request.measures_at(n))
 
-    return size, run
+    return run
 
 
-def _winners(request: SimulationRequest, n: int, m: int) -> tuple[int, Callable[[Any], Any]]:
-    most = min(_CELLS_A_PIECE / cost(request, n, m), max(request.trials, 2**12))
-    size = next((size for size in _TRIALS_A_PIECE if size <= most), _TRIALS_A_PIECE[-1])
+def _winners(request: SimulationRequest, n: int, m: int, size: int) -> Callable[[Any], Any]:
     key, population = _key(request, n, m), _population(request, 1 << (n - 1).bit_length())
 
     def run(first: Any) -> Any:
         winners = nd.simulate.winners(key, n, m, size, population, first=first)
         return {"winner": np.asarray(winners) >= 0}
 
-    return size, run
+    return run
 
 
 def _key(request: SimulationRequest, n: int, m: int) -> Any:
