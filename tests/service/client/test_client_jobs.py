@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 from client_jobs import assert_same, ranked_prompts
 from nashduel_service.api.app import create_app
 from nashduel_service.client import InputError
+from nashduel_service.client.pieces import encode
 from nashduel_service.limits import Limits
 from nashduel_service.operations.catalogue import OPERATIONS
 
@@ -127,3 +128,24 @@ def test_a_leaderboard_is_never_split(connect, client):
     with pytest.raises(InputError, match=r"^prompts\[12\], wins"):
         connect(service := Service(client), batch_size=5).leaderboard(prompts=[*PROMPTS, BAD])
     assert len(service.posts) == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("scores", [[np.inf, 1, 2]]),
+        ("scores", np.array([[-np.inf, 1, 2]], np.float32)),
+        ("scores", [(None, np.float32("inf"), 2)]),
+        ("probabilities", [np.array([0.5, np.inf]), [0, 0.5]]),
+        ("prompts", [{"scores": [[np.inf, 1, 2]]}]),
+        ("tau", np.inf),
+    ],
+)
+def test_an_infinity_is_refused_rather_than_sent_as_missing(field, value):
+    with pytest.raises(InputError, match="infinity") as caught:
+        encode({"id": "a", field: value}, 3)
+    assert (caught.value.fault.field, caught.value.fault.prompt) == (field, 3)
+
+
+def test_nan_is_sent_as_missing():
+    assert encode({"scores": np.array([[np.nan, 1]])}) == b'{"scores":[[null,1.0]]}'
