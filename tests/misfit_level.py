@@ -24,6 +24,7 @@ DESIGNS = {
         (300,),
     ),
     "many rankings": (partial(rankings, responses=5, ballots=30, length=5, ties=0.3), (1,)),
+    "wide rankings": (partial(rankings, responses=60, ballots=12, length=60, spread=0.1), (1,)),
     "planted cycle": (partial(votes, responses=8, a_pair=1.5, ties=0.2, cycle=1.5), (300,)),
 }
 

@@ -12,6 +12,11 @@ from nashduel_service.api.orders import lane_for
 from nashduel_service.data.budget import costs_of
 from nashduel_service.operations.analyze import ANALYZE
 from nashduel_service.operations.misfit import examine, misfit_of_counts
+from nashduel_service.operations.noise import fitted
+from nashduel_service.operations.noise.allotment import allot
+from nashduel_service.operations.noise.canonical import read_design
+from nashduel_service.operations.noise.tails import upper_tail
+from nashduel_service.operations.noise.verdict import Cumulants
 from nashduel_service.ragged import Runs
 
 PARADOX = {"wins": [[0, 1, 0], [0, 0, 1], [1, 0, 0]]}
@@ -112,6 +117,68 @@ def test_the_tests_of_a_jobs_pieces_add_up():
     both = cyclic + fitting + misfit_of_counts(np.zeros((3, 3)))
     assert cyclic.p_value < both.p_value < fitting.p_value
     assert (both.prompts, both.discoveries, both.with_cycle.observed) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_splitting_a_job_keeps_its_verdict(post, size):
+    cyclic = {"wins": [[0, 80, 20], [20, 0, 80], [80, 20, 0]]}
+    prompts = [cyclic] + [{"wins": [[0, 50, 50], [50, 0, 50], [50, 50, 0]]}] * 19
+    whole, joined = _tested(post, prompts), _tested(post, prompts, size)
+    assert whole.p_value < 1e-12
+    assert joined.p_value == pytest.approx(whole.p_value, rel=1e-6, abs=0)
+    assert joined.finding == whole.finding
+
+
+def test_paradoxes_are_counted_across_pieces(post):
+    assert _tested(post, [PARADOX] * 2, 1).p_value is None
+    joined = _tested(post, [PARADOX] * 8, 1)
+    assert joined.too_many_cycles
+    assert joined.p_value < 0.01
+
+
+def _tested(post, prompts, size=100):
+    pieces = (prompts[start : start + size] for start in range(0, len(prompts), size))
+    first, *rest = (
+        ANALYZE.summary.model_validate(post(*piece, misfit=True)["summary"], extra="ignore")
+        for piece in pieces
+    )
+    return sum(rest, first).misfit
+
+
+@pytest.mark.parametrize("skew", [-1, 0.02, 0.3, 2.8, 20])
+def test_the_clients_tail_is_the_services(skew):
+    rows = [(2 * z, 4, 8 * skew) for z in (-200, -1, -0.01, 0, 0.011, 0.5, 2, 5, 12)]
+    found = [Cumulants(excess=x, variance=v, third=t).tail() for x, v, t in rows]
+    np.testing.assert_allclose(found, upper_tail(np.array(rows, float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("responses", "ballots"), [(40, 9), (60, 8), (64, 9)])
+def test_a_few_wide_rankings_get_a_chain(rng, responses, ballots):
+    design = read_design(rankings(rng, 1, responses, ballots, responses), "skip", rng).design
+    allotment = allot(design, 199)
+    assert allotment.by_chain.all()
+    assert allotment.replicates >= 40
+
+
+def test_prompts_without_a_null_are_counted_and_named(rng):
+    left_out = examine(rankings(rng, 1, 70, 3, 70)).pooled
+    assert (left_out.p_value, left_out.prompts, left_out.too_sparse) == (None, 0, 1)
+    assert "1 prompt has too few votes or rankings" in left_out.finding
+    joined = left_out + misfit_of_counts(np.array(CYCLIC["wins"], float)) + left_out
+    assert joined.finding.startswith("The misfit is real")
+    assert "Left out: 2 prompts have too few" in joined.finding
+
+
+def test_equal_responses_are_simulated_as_nearly_equal(rng):
+    design = read_design(rankings(rng, 40, 8, 12, 8, spread=0.0), "skip", rng).design
+    noise = np.mean(fitted.fit_rewards(design, 0.1) ** 2)
+    assert np.mean(fitted._calibrate(design, 8, rng) ** 2) < 0.4 * noise
+
+
+@pytest.mark.parametrize(("prompt", "ending"), [(CYCLIC, "did. There"), (FITTING, "did not.")])
+def test_one_prompt_is_spoken_of_as_one(post, prompt, ending):
+    finding = post(prompt)["summary"]["finding"]
+    assert finding.startswith(f"The prompt could show a cycle, and {ending}")
 
 
 def test_it_is_off_unless_asked_for(post):

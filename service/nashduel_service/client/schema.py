@@ -189,16 +189,26 @@ class BesideNoise(TypedDict):
 
 
 @final
+class Cumulants(TypedDict):
+    excess: float
+    variance: float
+    third: float
+
+
+@final
 class MisfitTest(TypedDict):
     p_value: float | None
     too_many_cycles: bool
     prompts: int
     without_sample_size: int
+    too_sparse: int
     misspecification: BesideNoise | None
     cyclic_triples: BesideNoise | None
     with_cycle: BesideNoise | None
     tested_alone: int
     discoveries: int
+    deviance_cumulants: Cumulants | None
+    cycle_cumulants: Cumulants | None
     finding: str
 
 

@@ -62,28 +62,65 @@ class BesideNoise(Schema):
         return type(self)(**{k: x * weight + getattr(other, k) * their_weight for k, x in self})
 
 
+class Cumulants(Schema):
+    excess: float
+    variance: float
+    third: float
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: x + getattr(other, name) for name, x in self})
+
+    def tail(self, step: float = 0) -> float | None:
+        """As `upper_tail`, without JAX, for a sum that moves by `step`. None if it cannot vary."""
+        from math import exp, lgamma, log
+
+        if self.variance <= 1e-12:
+            return None
+        shape: float = 4 / min(max(self.third / self.variance**1.5, 0.02), 10) ** 2
+        x: float = shape + (self.excess - step / 2) * (shape / self.variance) ** 0.5
+        if x <= 0:
+            return 1.0
+        front, rest = (exp(shape * log(x) - x - lgamma(shape)), 0.0)
+        if x < shape + 1:
+            for k in range(1000, -1, -1):
+                rest = (1 + x * rest) / (shape + k)
+            return 1 - front * rest
+        for k in range(1000, 0, -1):
+            rest = k * (shape - k) / (x + 2 * k + 1 - shape + rest)
+        return front / (x + 1 - shape + rest)
+
+
 class MisfitTest(Schema):
     p_value: float | None
     too_many_cycles: bool
     prompts: int
     without_sample_size: int
+    too_sparse: int
     misspecification: BesideNoise | None
     cyclic_triples: BesideNoise | None
     with_cycle: BesideNoise | None
     tested_alone: int
     discoveries: int
+    deviance_cumulants: Cumulants | None
+    cycle_cumulants: Cumulants | None
 
     @computed_field
     @property
     def finding(self) -> str:
         """The outcome at the 5% level, in a sentence."""
         cannot_tell = "These data cannot tell whether the misfit is real"
+        prompts = "1 prompt has" if self.too_sparse == 1 else f"{self.too_sparse:,} prompts have"
+        sparse = f"{prompts} too few votes or rankings for a test of so many responses"
+        left_out = f" Left out: {sparse}." if self.too_sparse else ""
+        if not self.misspecification and self.too_sparse:
+            return f"{cannot_tell}: {sparse}."
         if not self.misspecification and self.without_sample_size:
             return f"{cannot_tell}: probabilities and fractional weights have no sample size."
         if not self.misspecification:
             return f"{cannot_tell}: no prompt has enough comparisons that could show a cycle."
         if self.p_value is None:
-            return f"{cannot_tell}: with so few votes, the responses' scores alone decide it."
+            reason = "with so few votes, the responses' scores alone decide it"
+            return f"{cannot_tell}: {reason}.{left_out}"
         verdict = "real" if self.p_value <= 0.05 else "within noise"
         p = f"p = {self.p_value:.2g}" if self.p_value > 0.0001 else "p ≤ 0.0001"
         reason = (
@@ -91,29 +128,30 @@ class MisfitTest(Schema):
             if self.too_many_cycles and verdict == "real"
             else f"the misspecification is {self.misspecification.observed:.4g}, where noise alone would give {self.misspecification.noise:.4g}"
         )
-        return f"The misfit is {verdict} ({p}): {reason}."
+        return f"The misfit is {verdict} ({p}): {reason}.{left_out}"
 
     def __add__(self, other: Self) -> Self:
-        """For a job sent in pieces. Their p-values combine by Stouffer's method."""
-        from statistics import NormalDist
-
-        counts = ("prompts", "without_sample_size", "tested_alone", "discoveries")
+        """For a job sent in pieces. The p-value is worked out again from the summed cumulants."""
+        counts = ("prompts", "without_sample_size", "too_sparse", "tested_alone", "discoveries")
         fields = {name: getattr(self, name) + getattr(other, name) for name in counts}
-        fields["too_many_cycles"] = self.too_many_cycles or other.too_many_cycles
-        share = other.prompts / max(1, fields["prompts"])
+        if not self.prompts or not other.prompts:
+            return (self if self.prompts else other).model_copy(update=fields)
+        share = other.prompts / fields["prompts"]
         weights = {"misspecification": (1 - share, share), "cyclic_triples": (1, 1)}
         for name, (own, their) in (weights | {"with_cycle": (1, 1)}).items():
             mine, theirs = (getattr(self, name), getattr(other, name))
             fields[name] = mine.mix(own, theirs, their) if mine and theirs else mine or theirs
-        if self.p_value is None or other.p_value is None:
-            fields["p_value"] = other.p_value if self.p_value is None else self.p_value
-        else:
-            z = [
-                NormalDist().inv_cdf(min(max(p, 1e-300), 0.99))
-                for p in (self.p_value, other.p_value)
-            ]
-            fields["p_value"] = NormalDist().cdf(z[0] * (1 - share) ** 0.5 + z[1] * share**0.5)
-        return type(self)(**fields)
+        for name in ("deviance_cumulants", "cycle_cumulants"):
+            mine, theirs = (getattr(self, name), getattr(other, name))
+            fields[name] = mine + theirs if mine and theirs else mine or theirs
+        p_value, too_many_cycles = (fields["deviance_cumulants"].tail(), False)
+        if cycles := fields["cycle_cumulants"]:
+            p_value = None if p_value is None else min(1.0, p_value / 0.9)
+            tail = cycles.tail(step=1)
+            if tail is not None and tail / 0.1 < (1 if p_value is None else p_value):
+                too_many_cycles = tail / 0.1 <= 0.05
+                p_value = tail / 0.1 if too_many_cycles or p_value is not None else None
+        return type(self)(**fields, p_value=p_value, too_many_cycles=too_many_cycles)
 
 
 class AnalyzeSummary(BradleyTerrySummary, NashSummary, TournamentSummary):
@@ -138,6 +176,10 @@ class AnalyzeSummary(BradleyTerrySummary, NashSummary, TournamentSummary):
         if self.votes and only_votes and (not (self.votes.both_ways or self.with_cycle)):
             return f"{cannot_tell}: no pair is labelled both ways and no prompt has a cycle, as is bound to happen when a prompt's pairs are cut from one ranking."
         found = f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, and {self.with_cycle:,} did."
+        if self.prompts == 1:
+            found = (
+                f"The prompt could show a cycle, and {('did' if self.with_cycle else 'did not')}."
+            )
         if self.with_cycle:
             found += " There, no reward model can order the responses as the majorities do."
         return f"{found} {self.misfit.finding}" if self.misfit else found

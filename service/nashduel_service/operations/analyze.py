@@ -80,6 +80,8 @@ class AnalyzeSummary(
             f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, "
             f"and {self.with_cycle:,} did."
         )
+        if self.prompts == 1:
+            found = f"The prompt could show a cycle, and {'did' if self.with_cycle else 'did not'}."
         if self.with_cycle:
             found += " There, no reward model can order the responses as the majorities do."
         return f"{found} {self.misfit.finding}" if self.misfit else found

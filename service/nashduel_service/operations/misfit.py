@@ -28,6 +28,7 @@ __all__ = ["Examined", "MisfitTest", "examine", "misfit_of_counts"]
 
 REPLICATES = 199
 # The part of the test's level that is spent on counting cycles against equal rewards.
+# `MisfitTest.__add__` repeats it.
 _CYCLES_SHARE = 0.1
 
 
@@ -86,10 +87,10 @@ def _test(
     alone = np.full((3, len(design)), np.nan)
     if not len(design):
         return conclude([], None, None, alone[2], rate, unsized), alone
-    large, by_fit, by_chain, count = allot(design, replicates)
+    large, by_fit, by_chain, too_sparse, count = allot(design, replicates)
     ranked = design.ballots > 0
 
-    pool, p_value, cycles_p_value = [], None, None
+    pool, p_value, cycles_p_value, cycles = [], None, None, None
     for group, null in ((large & ~ranked, fitted.of_votes), (large & ranked, fitted.of_rankings)):
         if group.any():
             evidence = null(_those(design, group), rng)
@@ -105,7 +106,10 @@ def _test(
         table = chains.replicate(few, count, rng)
         pool.append(tails.from_chains(table, few.votes_a_pair))
         p_value = tails.permutation_tail(tails.deviances(table, few.votes_a_pair), rng)
-        cycles_p_value = _too_many_cycles(few, table[:, 0, TRIPLES], count, rng)
+        triples = _beside_equal_rewards(few, table[:, 0, TRIPLES], count, rng)
+        if triples is not None:
+            cycles_p_value = tails.permutation_tail(triples, rng)
+            cycles = tails.summed_cumulants(triples)
     # One prompt, or chains alone, have the p-value above. Any other pool is smooth enough for this.
     if fitted_prompts and fitted_prompts + by_chain.any() > 1:
         total = np.sum([evidence.cumulants.sum(axis=0) for evidence in pool], axis=0)
@@ -113,13 +117,23 @@ def _test(
     if p_value is not None and cycles_p_value is not None:
         cycles_p_value /= _CYCLES_SHARE
         p_value = min(1.0, p_value / (1 - _CYCLES_SHARE))
-    return conclude(pool, p_value, cycles_p_value, alone[2], rate, unsized), alone
+    pooled_test = conclude(
+        pool,
+        p_value,
+        cycles_p_value,
+        alone[2],
+        rate,
+        unsized,
+        too_sparse=int(too_sparse.sum()),
+        cycle_cumulants=cycles,
+    )
+    return pooled_test, alone
 
 
-def _too_many_cycles(
+def _beside_equal_rewards(
     design: Design, triples: Floats, count: int, rng: np.random.Generator
-) -> float | None:
-    """The chance of as many cyclic triples among equally good responses, which have the most.
+) -> Floats | None:
+    """The cyclic triples, and then replicates of equally good responses, which have the most.
 
     With a vote or three a pair, the scores that the chains keep all but fix the cycles, so only
     this can see that there are too many. It holds where all compared pairs have the same votes.
@@ -136,7 +150,8 @@ def _too_many_cycles(
     for group in (even & (design.ballots > 0), even & (design.ballots == 0)):
         if group.any():
             table[group, 1:] = fitted.with_equal_rewards(_those(design, group), count, rng)
-    return tails.permutation_tail(table[even], rng)
+    of_even: Floats = table[even]
+    return of_even
 
 
 def _those(design: Design, chosen: Flags) -> Design:

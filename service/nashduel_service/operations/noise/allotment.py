@@ -18,6 +18,8 @@ _ALL_CHAINS = 1.5e9
 _ALL_RUNS = 1e9
 _MEASURING = 2e4
 _FEWEST_REPLICATES = 2
+# One run of the chain of a prompt that has no other null. Alone, it still gets 40 replicates.
+_LONGEST_LAST_RESORT = 2.4e7
 # Beyond these, the small errors of the nulls for rankings would begin to add up.
 _CHAINED_RANKED_PROMPTS, _FITTED_RANKED_PROMPTS = 10_000, 30
 
@@ -29,6 +31,8 @@ class Allotment(NamedTuple):
     """Those of them that are pooled by it."""
     by_chain: Flags
     """The prompts that are pooled by their chains."""
+    too_sparse: Flags
+    """Those that have no null: too large for a chain, with too few votes for a fit."""
     replicates: int
 
 
@@ -41,6 +45,7 @@ def allot(design: Design, most_replicates: int) -> Allotment:
     # The error of a fitted null shrinks with a prompt's votes, and adds up over the prompts.
     poolable = (design.votes_a_pair / _VOTES_A_PAIR) ** 2
     alone = (poolable >= 1) | (~has_chain & (a_response >= _VOTES_A_RESPONSE))
+    has_chain |= ranked & ~alone & (cost <= _LONGEST_LAST_RESORT)
     by_chain = has_chain & (poolable < len(design))
     by_fit = alone & ~by_chain
 
@@ -49,4 +54,4 @@ def allot(design: Design, most_replicates: int) -> Allotment:
     by_chain &= (by_chain & ranked).cumsum() <= _CHAINED_RANKED_PROMPTS
     affordable = int(_ALL_RUNS // max(1, (cost[by_chain] + _MEASURING).sum()))
     replicates = max(_FEWEST_REPLICATES, min(affordable, most_replicates))
-    return Allotment(alone, by_fit, by_chain, replicates)
+    return Allotment(alone, by_fit, by_chain, ~alone & ~has_chain, replicates)

@@ -82,9 +82,13 @@ def _calibrate(design: Design, count: int, rng: np.random.Generator) -> Floats:
     rewards = observed
     for _ in range(_CALIBRATIONS):
         rewards = rewards + observed - simulate(rewards)[0]
-    # An estimate is more spread out than the truth, by the noise that a refit adds once more.
-    wanted, got = np.bincount(owner, observed**2), np.bincount(owner, simulate(rewards)[1])
-    scale: Floats = np.sqrt(np.divide(wanted, got, out=np.ones_like(got), where=got > 0))
+    # An estimate is more spread out than the truth. A refit's squares are those that equal rewards
+    # would give, plus a part that grows with the square of the scale.
+    wanted = np.bincount(owner, observed**2)
+    floor, got = (np.bincount(owner, simulate(x)[1]) for x in (0 * rewards, rewards))
+    share = np.divide(wanted - floor, got - floor, out=np.zeros_like(got), where=got > floor)
+    most = np.divide(wanted, got, out=np.ones_like(got), where=got > 0).clip(min=1)
+    scale: Floats = np.sqrt(share.clip(0, most))
     return rewards * scale[owner]
 
 

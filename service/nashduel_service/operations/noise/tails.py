@@ -73,10 +73,16 @@ def permutation_tail(values: Floats, rng: np.random.Generator) -> float:
     """The chance that one value from each row sums to as much as the first column does."""
     values = values[values.std(axis=1) > NO_SPREAD]
     if len(values) > _LUMPY:
-        return float(upper_tail(_cumulants(values[:, 0], values).sum(axis=0, keepdims=True))[0])
+        return float(upper_tail(summed_cumulants(values)[None])[0])
     picks = rng.integers(values.shape[1], size=(len(values), _PERMUTATIONS))
     sums = np.take_along_axis(values, picks, axis=1).sum(axis=0)
     return float(1 + (sums >= values[:, 0].sum() - NO_SPREAD).sum()) / (1 + _PERMUTATIONS)
+
+
+def summed_cumulants(values: Floats) -> Floats:
+    """Of the sum that `permutation_tail` tests."""
+    total: Floats = _cumulants(values[:, 0], values).sum(axis=0)
+    return total
 
 
 def upper_tail(cumulants: Floats) -> Floats:
