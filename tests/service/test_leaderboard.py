@@ -7,7 +7,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from interval_coverage import STUDIES
+from nashduel_service import InputError
 from nashduel_service.engine.compilation import compilations
+from nashduel_service.operations.leaderboard.call import LEADERBOARD
 
 RANKINGS = {"rankings": [list("abc"), list("abc"), list("cba")]}
 
@@ -42,6 +44,10 @@ def column(found, field):
     return [item[field] for item in found["items"]]
 
 
+def ranges(found, *names):
+    return [(found[name]["best_rank"], found[name]["worst_rank"]) for name in names]
+
+
 @pytest.mark.parametrize("intervals", ["sandwich", "model", "bootstrap"])
 def test_an_unbeaten_item_gets_an_open_interval(board, intervals):
     found = board(votes(("a", "b", 3, 0)), intervals=intervals)
@@ -60,6 +66,22 @@ def test_an_unbeaten_item_leaves_the_others_as_they_were(board):
     for field in ("reward", "stderr", "lower", "upper"):
         assert after["c"][field] == approx(before["c"][field])
     assert after["new"]["upper"] is None is not after["new"]["lower"]
+
+
+@pytest.mark.parametrize("options", [{}, {"anchor": "r"}, {"intervals": "model"}])
+def test_a_stray_vote_leaves_the_others_their_errors_and_ranks(board, options):
+    league = ("p", "q", 60_000, 40_000), ("q", "r", 60_000, 40_000), ("p", "r", 69_000, 31_000)
+    before = board(votes(*league), **options)
+    after = board(votes(*league, ("r", "new", 1)), **options)
+    assert ranges(before, "p", "q", "r") == [(1, 1), (2, 2), (3, 3)]
+    assert ranges(after, "p", "q", "r", "new") == [(1, 2), (2, 3), (3, 4), (1, 4)]
+    for name in "pqr":
+        was, now = before[name], after[name]
+        assert now["stderr"] == approx(was["stderr"])
+        assert now["upper"] - now["lower"] == approx(was["upper"] - was["lower"])
+
+    split = board(votes(*league, ("r", "new", 1, 1)), **options)
+    assert ranges(split, "p", "q") == [(1, 2), (2, 3)]
 
 
 def test_groups_that_never_met_are_not_ranked_against_each_other(board):
@@ -187,6 +209,24 @@ def test_one_lucky_vote_does_not_put_a_newcomer_on_top(board, cycle):
     assert found["new"]["worst_rank"] == 4
 
 
+def test_many_newcomers_do_not_let_one_into_the_lottery(board):
+    league = ("p", "q", 60, 40), ("q", "r", 60, 40), ("p", "r", 70, 30)
+    found = board(votes(*league, ("new", "p", 1), *(("r", f"n{i}", 1) for i in range(3))))
+    assert (found["p"]["nash"], found["new"]["nash"], found["new"]["support"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("intervals", ["sandwich", "model", "bootstrap"])
+@pytest.mark.parametrize("second", [(6, 5), (7, 4)])
+def test_two_prompts_that_agree_do_not_make_support_certain(board, intervals, second):
+    found = board(votes(("p", "q", 6, 5)), votes(("p", "q", *second)), intervals=intervals)
+    assert column(found, "support") == approx([0.55, 0.45], abs=0.13)
+
+
+def test_support_falls_back_on_the_model_where_votes_do_not_vary(board):
+    found = board(votes(("p", "q", 1, 0, 200)))
+    assert column(found, "support") == approx([0.53, 0.47], abs=0.1)
+
+
 def test_support_is_the_chance_of_leading(board):
     found = board(votes(("a", "b", 55, 45), ("a", "c", 90, 10), ("b", "c", 90, 10)))
     assert column(found, "support") == approx([0.82, 0.18, 0], abs=0.08)
@@ -265,6 +305,20 @@ def test_bad_requests_name_the_field(client, prompt, options, field, cause):
     assert response.status_code == 422
     assert response.json().get("field") == field
     assert cause in response.json()["detail"]
+
+
+def test_a_bootstrap_beyond_the_limit_names_resamples(client):
+    prompts = [votes((f"a{i}", f"b{i}", 1)) for i in range(300)]
+    response = client.post("/v1/leaderboard", json={"prompts": prompts, "intervals": "bootstrap"})
+    assert (response.status_code, response.json()["field"]) == (422, "resamples")
+    assert "set resamples to at most 472" in response.json()["detail"]
+
+
+@pytest.mark.parametrize(("limit", "remedy"), [(10_000, "use sandwich"), (1000, "fewer items")])
+def test_a_limit_that_no_bootstrap_meets_names_another_remedy(limit, remedy):
+    request = LEADERBOARD.request.parse({"prompts": [RANKINGS], "intervals": "bootstrap"})
+    with pytest.raises(InputError, match=remedy):
+        LEADERBOARD.check_cost(request, limit)
 
 
 def test_too_many_items(client):

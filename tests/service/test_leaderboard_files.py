@@ -95,6 +95,14 @@ def test_names_stay_text(nashduel, save, tmp_path):
     assert (tmp_path / "board.csv").read_text().splitlines()[1].startswith("'=1+1,")
 
 
+def test_the_summary_says_when_the_top_rating_rests_on_one_vote(nashduel, save):
+    league = "a,b,wins_a,wins_b\np,q,60,40\nq,r,60,40\np,r,70,30\n"
+    assert "rests on" not in nashduel("leaderboard", save(league), "--no-misfit").out
+    out = nashduel("leaderboard", save(league + "new,p,1,0\n"), "--no-misfit").out
+    assert "“new” has the top rating" in out
+    assert "That rating rests on only one vote.\nThe Nash lottery picks “p” alone." in out
+
+
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
@@ -106,6 +114,8 @@ def test_names_stay_text(nashduel, save, tmp_path):
         (VOTES.replace(",2,", ",,"), ["--covariate", "size"], "a covariate needs a number"),
         (VOTES, ["--covariate", "size"] * 2, "two have the same name"),
         ("judge,model,rank,x\nu,a,1,1\nu,b,2,2\n", ["--covariate", "x"], "only votes have"),
+        ("a,b,probability\nx,y,0.7\ny,x,0.4\n", ["--position"], "averaged over both orders"),
+        ("a,b,probability\nx,y,0.7\n", ["--ties", "davidson"], "a probability does not count"),
         ('{"prompts": []}', ["--cluster", "x"], "no columns"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel._leaderboard.estimate import Estimate
-from nashduel._leaderboard.fit import block_mean, block_size, same_block
+from nashduel._leaderboard.fit import block_size, same_block
 from nashduel._leaderboard.sandwich import Spread
 
 if TYPE_CHECKING:
@@ -50,34 +51,34 @@ class Ranks(NamedTuple):
     worst: Int[Array, " n"]
 
 
+class Errors(NamedTuple):
+    """Of some contrasts between parameters."""
+
+    variance: Float[Array, "..."]
+    multiplier: Float[Array, "..."]
+    """The standard errors to each side of a 95% interval."""
+    from_model: Bool[Array, "..."]
+
+
 @jax.jit
 def intervals(fitted: Estimate, spread: Spread | None = None, anchor: ArrayLike = -1) -> Intervals:
     """Each parameter's interval, from `spread` or else from the model.
 
     Rewards are measured from their group's mean, or from `anchor` in the group that has it.
+    Without an anchor, errors are of the distance from the mean of the group's `core`, because the
+    other items' places are a convention.
     """
-    index = jnp.arange(len(fitted.group))
+    is_anchor = jnp.arange(len(fitted.group)) == anchor
     anchored = (fitted.group == fitted.group[anchor]) & (jnp.asarray(anchor) >= 0)
+    base = same_block(fitted.group) & jnp.where(anchored, is_anchor, core(fitted))[:, None]
+    weights = base / base.sum(axis=0, dtype=fitted.parameters.dtype).clip(1)[None]
+    variance, multiplier, from_model = errors_from(weights, fitted, spread)
 
-    def variance(covariance: Array) -> Array:
-        own = jnp.diagonal(covariance)
-        return jnp.maximum(own + anchored * (own[anchor] - 2 * covariance[anchor]), 0)
-
-    model = found = variance(fitted.covariance)
-    multiplier, from_model = jnp.full_like(model, T_QUANTILES[0]), jnp.ones_like(anchored)
-    if spread is not None:
-        clusters = _clusters(fitted, spread, anchored, anchor)
-        found = variance(spread.covariance)
-        from_model = ~(found > DEGENERATE * model) | (clusters < FEWEST_CLUSTERS)
-        found = jnp.where(from_model, model, found)
-        # Independent votes vary no more than the model says, which bounds what few can hide.
-        bound = multiplier * jnp.sqrt(jnp.maximum(model / found, 1))
-        multiplier = jnp.fmin(_widened(clusters), jnp.where(spread.independent, bound, jnp.inf))
-
-    above, below = _bounded(fitted, anchored, anchor)
-    is_anchor = index == anchor
+    known = _known(fitted) & ~(anchored & fitted.undetermined[anchor])
+    # Chains of wins from all of the base bound a reward above, and chains to it bound it below.
+    above, below = (known & (reach | ~base).all(axis=0) for reach in (fitted.reach, fitted.reach.T))
     value = fitted.parameters - anchored * fitted.parameters[anchor]
-    stderr = jnp.where(is_anchor, 0, jnp.sqrt(found))
+    stderr = jnp.where(is_anchor, 0, jnp.sqrt(variance))
     return Intervals(
         value,
         jnp.where(above & below | is_anchor, stderr, jnp.inf),
@@ -88,27 +89,79 @@ def intervals(fitted: Estimate, spread: Spread | None = None, anchor: ArrayLike 
 
 
 @jax.jit
-def ranks(centred: Intervals, group: Int[Array, " n"]) -> Ranks:
-    """An item is surely ahead of another if their intervals, with no anchor, do not overlap."""
-    rivals = (group[:, None] == group[None]) & ~jnp.eye(len(group), dtype=bool)
-    ahead = rivals & (centred.value[:, None] > centred.value[None] + EQUAL_REWARDS)
-    surely = rivals & (centred.lower[:, None] > centred.upper[None])
+def ranks(fitted: Estimate, spread: Spread | None = None) -> Ranks:
+    """An item is surely ahead of another if the interval of their difference lies above 0.
+
+    Among m items that interval is √(2 − 2/m) times as wide, to allow for the many comparisons.
+    In a balanced design, that is the gap at which two centred intervals stop overlapping.
+    """
+
+    def of_gaps(covariance: Array) -> Array:
+        own = jnp.diagonal(covariance)
+        gaps: Array = own[:, None] + own[None] - 2 * covariance
+        return gaps
+
+    errors = _errors(of_gaps, lambda own: own[:, None] + own[None], fitted, spread)
+    allowance = 2 - 2 / block_size(fitted.group).clip(1)
+    margin = errors.multiplier * jnp.sqrt(allowance[None] * errors.variance)
+    gap, known = fitted.parameters[:, None] - fitted.parameters[None], _known(fitted)
+    rivals = (fitted.group[:, None] == fitted.group[None]) & ~jnp.eye(len(gap), dtype=bool)
+    ahead = rivals & (gap > EQUAL_REWARDS)
+    surely = ahead & (gap > margin) & fitted.reach & known[:, None] & known[None]
     return Ranks(1 + ahead.sum(axis=0), 1 + surely.sum(axis=0), 1 + (rivals & ~surely).sum(axis=1))
 
 
-def _clusters(fitted: Estimate, spread: Spread, anchored: Array, anchor: ArrayLike) -> Array:
-    """The effective clusters of each contrast: its items' own, pooled by their variances."""
-    informed = fitted.information > 0
-    variance = jnp.where(informed, 1 / fitted.information, 0)
-    parts = jnp.stack([variance, variance / spread.clusters], axis=1)
-    members = block_size(fitted.group)
-    share = jnp.where(members > 0, 1 / members, 0)[:, None]
-    from_mean = (1 - 2 * share) * parts + share * block_mean(parts, fitted.group)
-    total, concentrated = jnp.where(anchored[:, None], parts + parts[anchor][None], from_mean).T
-    return jnp.where(concentrated > 0, total / concentrated, jnp.inf)
+def core(fitted: Estimate) -> Bool[Array, " n"]:
+    """The items of each group's largest blocks."""
+    members = block_size(fitted.block)
+    return members == jnp.where(same_block(fitted.group), members[:, None], 0).max(axis=0)
 
 
-def _widened(clusters: Float[Array, " n"]) -> Float[Array, " n"]:
+def errors_from(base: Float[Array, "n n"], fitted: Estimate, spread: Spread | None) -> Errors:
+    """Of each parameter less a mean, whose weights are its column of `base`.
+
+    A group's columns are all the same.
+    """
+
+    def of_covariance(covariance: Array) -> Array:
+        shared = jnp.sum(base * covariance, axis=0)
+        level = jnp.sum(base * shared[:, None], axis=0)
+        variance: Array = jnp.diagonal(covariance) - 2 * shared + level
+        return variance
+
+    def of_variances(own: Array) -> Array:
+        level = jnp.sum(base**2 * own[:, None], axis=0)
+        variance: Array = (1 - 2 * jnp.diagonal(base)) * own + level
+        return variance
+
+    return _errors(of_covariance, of_variances, fitted, spread)
+
+
+def _errors(
+    of_covariance: Callable[[Array], Array],
+    of_variances: Callable[[Array], Array],
+    fitted: Estimate,
+    spread: Spread | None,
+) -> Errors:
+    """The functions give the contrasts' variances, the second for independent parameters."""
+    model = jnp.maximum(of_covariance(fitted.covariance), 0)
+    if spread is None:
+        return Errors(model, jnp.full_like(model, T_QUANTILES[0]), jnp.ones(model.shape, bool))
+
+    # A contrast's effective clusters are its items' own, pooled by their variances.
+    own = jnp.where(fitted.information > 0, 1 / fitted.information, 0)
+    concentrated = of_variances(own / spread.clusters)
+    clusters = jnp.where(concentrated > 0, of_variances(own) / concentrated, jnp.inf)
+    found = of_covariance(spread.covariance)
+    from_model = ~(found > DEGENERATE * model) | (clusters < FEWEST_CLUSTERS)
+    found = jnp.where(from_model, model, found)
+    # Independent votes vary no more than the model says, which bounds what few can hide.
+    bound = T_QUANTILES[0] * jnp.sqrt(jnp.maximum(model / found, 1))
+    multiplier = jnp.fmin(_widened(clusters), jnp.where(spread.independent, bound, jnp.inf))
+    return Errors(found, multiplier, from_model)
+
+
+def _widened(clusters: Float[Array, "..."]) -> Float[Array, "..."]:
     """The standard errors to each side: t on G − 1 degrees of freedom, times √(G / (G − 1))."""
     inverse = 1 / jnp.maximum(clusters - 1, 1)
     knots = jnp.array(list(T_QUANTILES.items()), clusters.dtype)
@@ -116,16 +169,6 @@ def _widened(clusters: Float[Array, " n"]) -> Float[Array, " n"]:
     return quantile * jnp.sqrt(1 + inverse)
 
 
-def _bounded(fitted: Estimate, anchored: Array, anchor: ArrayLike) -> tuple[Array, Array]:
-    """Whether the data bound each parameter from above, and from below.
-
-    A reward is held by chains of wins to the anchor, or else to its group's largest blocks.
-    """
-    together = same_block(fitted.group)
-    members = block_size(fitted.block)
-    largest = members == jnp.where(together, members[:, None], 0).max(axis=0)
-    base = together & jnp.where(anchored, jnp.arange(len(members)) == anchor, largest)[:, None]
-    known = ~fitted.undetermined & ~(anchored & fitted.undetermined[anchor])
-    known &= block_size(fitted.group) != 1
-    above, below = ((reach | ~base).all(axis=0) for reach in (fitted.reach, fitted.reach.T))
-    return known & above, known & below
+def _known(fitted: Estimate) -> Bool[Array, " n"]:
+    """The parameters that the data say anything about."""
+    return ~fitted.undetermined & (block_size(fitted.group) != 1)

@@ -11,12 +11,13 @@ from jax.typing import ArrayLike
 
 from nashduel._leaderboard import rows
 from nashduel._leaderboard.estimate import Estimate
-from nashduel._leaderboard.intervals import EQUAL_REWARDS
+from nashduel._leaderboard.fit import block_sum, same_block
+from nashduel._leaderboard.intervals import EQUAL_REWARDS, T_QUANTILES, core, errors_from
 from nashduel._leaderboard.likelihoods import Duels, Table, chances
 from nashduel._leaderboard.sandwich import Spread
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Bool, Float
 
 # Few clusters can agree by chance, and must not pass for data without noise.
 MIN_DISPERSION = 0.25
@@ -63,15 +64,41 @@ def shrink(table: Table, fitted: Estimate, spread: Spread, sampled: ArrayLike = 
     p = jnp.clip(model + kept * residual, 0, 1)
     p = jnp.where(jnp.abs(p - 0.5) < EQUAL_REWARDS / 4, 0.5, p)
 
-    pull = fitted.prior_variance / (fitted.prior_variance + jnp.diagonal(fitted.covariance))
+    covariance, from_model = _resampling(fitted, spread)
+    varied = jnp.where(from_model[:, None] | from_model[None], dispersion.clip(1), dispersion)
     return Game(
         p,
         jnp.log(model) - jnp.log(model.T),
         together * (1 - kept * votes),
-        pull[:, None] * spread.covariance * pull[None],
-        kept * jnp.sqrt(dispersion * information),
+        covariance,
+        kept * jnp.sqrt(varied * information),
         tau_squared,
     )
+
+
+def _resampling(fitted: Estimate, spread: Spread) -> tuple[Float[Array, "n n"], Bool[Array, " n"]]:
+    """The shrunk rewards' covariance, and the items for which it is the model's.
+
+    It falls back and widens as intervals do. Only gaps matter to the game, so rewards are measured
+    from the best-known level, where one item's doubt does not pass to the others.
+    """
+    weight = core(fitted) * jnp.where(fitted.information > 0, fitted.information, 1)
+    base = same_block(fitted.group) * weight[:, None]
+    base = jnp.where(base > 0, base / base.sum(axis=0)[None], 0)
+    share = jnp.diagonal(base)
+    _, multiplier, from_model = errors_from(base, fitted, spread)
+
+    def from_base(covariance: Array) -> Array:
+        for _ in range(2):
+            covariance = (covariance - block_sum(share[:, None] * covariance, fitted.group)).T
+        return covariance
+
+    model, found = from_base(fitted.covariance), from_base(spread.covariance)
+    pull = fitted.prior_variance / (fitted.prior_variance + jnp.diagonal(model))
+    scale = pull * multiplier / T_QUANTILES[0]
+    alike = from_model[:, None] == from_model[None]
+    covariance = jnp.where(alike, jnp.where(from_model[None], model, found), 0)
+    return scale[:, None] * covariance * scale[None], from_model
 
 
 def _chances(table: Table, parameters: Float[Array, " n"]) -> Float[Array, "n n"]:

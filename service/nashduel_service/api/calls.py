@@ -42,6 +42,8 @@ class Calling(Task):
             with well_formed("prompts"):
                 given = given | {"prompts": list(map(msgspec.json.decode, self.texts))}
         request = self.call.request.parse(given)
+        if self.call.check_cost:
+            self.call.check_cost(request, self.limits.matrix_cells)
         if self._outgrows_lane(Cost(cells=self.call.cost(request))):
             return [replace(self, lane="large")]
         return [Reply([self.call.run(request).model_dump_json().encode()], JSON)]

@@ -22,3 +22,5 @@ class Call(Generic[RequestT]):
     """In matrix cells of `analyze`: a prompt of 8 responses costs 64."""
     examples: Mapping[str, Mapping[str, Any]]
     """Request bodies for the published schema, by name."""
+    check_cost: Callable[[RequestT, int], None] | None = None
+    """Refuses a request that costs more than a limit, with a remedy of the call's own."""

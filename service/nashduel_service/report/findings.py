@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nashduel_service.operations.analyze import AnalyzeSummary
+from nashduel_service.operations.leaderboard.lottery import NEWCOMER_VOTES
 from nashduel_service.operations.leaderboard.results import Item, Leaderboard
 from nashduel_service.operations.noise.verdict import LEVEL, MisfitTest
 from nashduel_service.report.text import counted, percent, readable
@@ -82,6 +83,10 @@ def _about_leaders(board: Leaderboard) -> Iterator[str]:
     doubt = f"{counted(rivals, 'other')} could be first" if rivals else "no other could be first"
     holds = "shares" if any(item.rank == 1 for item in others) else "has"
     yield f"{_name(first)} {holds} the top rating{among}, and by the intervals {doubt}."
+    # A matrix of probabilities has no dispersion, and no votes to count.
+    if 0 < first.votes < NEWCOMER_VOTES and board.fit.dispersion is not None:
+        votes = "one vote" if first.votes == 1 else f"{first.votes:.3g} votes"
+        yield f"That rating rests on only {votes}."
 
     played = [item for item in board.items if item.nash]
     if len(played) == 1:

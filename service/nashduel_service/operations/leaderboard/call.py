@@ -12,8 +12,9 @@ from nashduel_service.data.prompts import read_prompts
 from nashduel_service.operations.call import Call
 from nashduel_service.operations.leaderboard.board import rank
 from nashduel_service.operations.leaderboard.design import SIZES, bucket
-from nashduel_service.operations.leaderboard.options import LeaderboardOptions
+from nashduel_service.operations.leaderboard.options import MIN_RESAMPLES, LeaderboardOptions
 from nashduel_service.operations.leaderboard.results import Leaderboard
+from nashduel_service.operations.options import refuse
 
 # A refit makes a few quick passes over the rows, where the first fit makes dozens.
 _REFITS_A_FIT = 16
@@ -30,12 +31,32 @@ class LeaderboardRequest(LeaderboardOptions):
         return pool_prompts(prompts, self.unranked, self.covariates)
 
 
-def _cost(request: LeaderboardRequest) -> float:
+def _cost_of_fit(request: LeaderboardRequest) -> float:
     pool = request.pool
     slots = 2 + len(pool.covariates) + request.position + (request.ties == "davidson")
     rows = (len(pool.pairs.a) + pool.ballots.pair_count) * slots**2 / 4
-    fit = rows + bucket(len(pool.names), SIZES) ** 2
-    return fit * (1 + (request.intervals == "bootstrap") * request.resamples / _REFITS_A_FIT)
+    return rows + bucket(len(pool.names), SIZES) ** 2
+
+
+def _cost(request: LeaderboardRequest) -> float:
+    refits = (request.intervals == "bootstrap") * request.resamples
+    return _cost_of_fit(request) * (1 + refits / _REFITS_A_FIT)
+
+
+def _check_cost(request: LeaderboardRequest, limit: int) -> None:
+    """A leaderboard cannot be sent in parts, so the remedy is to ask for less."""
+    cost, fit = _cost(request), _cost_of_fit(request)
+    if cost <= limit:
+        return
+    excess = f"this is the work of {cost:,.0f} matrix cells and the limit is {limit:,}"
+    most = int((limit / fit - 1) * _REFITS_A_FIT)
+    if most >= MIN_RESAMPLES:
+        refuse("resamples", f"{excess}; set resamples to at most {most}, or use sandwich intervals")
+    if fit <= limit:
+        remedy = f"even {MIN_RESAMPLES} resamples are too many, so use sandwich intervals"
+        refuse("intervals", f"{excess}; {remedy}")
+    remedy = "count the votes into wins, give fewer items or covariates, or use the command"
+    refuse("prompts", f"{excess}; {remedy}")
 
 
 LEADERBOARD = Call(
@@ -55,4 +76,5 @@ LEADERBOARD = Call(
             "model": "plackett-luce",
         },
     },
+    check_cost=_check_cost,
 )

@@ -40,12 +40,11 @@ def compute(design: Design, options: LeaderboardOptions, anchor: int, sampled: b
             converged &= bool(all_converged)
         stop_if_abandoned()
         used = spread if sampled and options.intervals != "model" else None
-        centred = kernels.intervals(fitted, used, -1)
         computed = Computed(
             fitted,
             spread,
-            centred if anchor < 0 else kernels.intervals(fitted, used, anchor),
-            kernels.ranks(centred, fitted.group),
+            kernels.intervals(fitted, used, anchor),
+            kernels.ranks(fitted, used),
             kernels.shrink(summary, fitted, spread, sampled),
             converged,
         )

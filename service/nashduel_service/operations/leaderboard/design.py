@@ -79,10 +79,14 @@ def bucket(needed: int, choices: Iterable[int]) -> int:
 
 
 def check_forms(pool: Pool, options: LeaderboardOptions) -> None:
+    if options.position and "probabilities" in pool.forms:
+        remedy = "remove it, or give the verdicts as votes, or as counts in wins_a and wins_b"
+        refuse("position", f"probabilities are averaged over both orders of a pair; {remedy}")
     if options.position and pool.forms - {"comparisons"}:
         refuse("position", "rankings and matrices have no sides; remove it, or give votes")
     if options.ties == "davidson" and pool.forms & {"wins", "probabilities"}:
-        refuse("ties", "a matrix does not count ties; use half, or give votes or counts")
+        cause = "a matrix" if "wins" in pool.forms else "a probability"
+        refuse("ties", f"{cause} does not count ties; use half, or give votes or counts")
     if options.model == "plackett-luce" and "rankings" in pool.forms and len(pool.forms) > 1:
         refuse("model", "plackett-luce cannot mix rankings with other forms; use bradley-terry")
 

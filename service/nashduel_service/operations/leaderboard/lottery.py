@@ -9,7 +9,7 @@ from nashduel_service.engine.compute import compute
 from nashduel_service.ragged import Flags, Floats, Ints, Runs
 
 RESAMPLES = 200
-# A newcomer has fewer votes than this, and under this share of the median item's.
+# A newcomer has fewer votes than this, and under this share of the vote-weighted median item's.
 NEWCOMER_VOTES, NEWCOMER_SHARE = 10, 0.25
 
 # An item is a contender if it comes this many standard deviations from beating the lottery.
@@ -29,8 +29,9 @@ class Lottery(NamedTuple):
 
 
 def newcomers(votes: Floats) -> Flags:
-    """The items with too few votes to play, unless most have as few."""
-    usual = np.median(votes[votes > 0]) if votes.any() else 0
+    """The items with too few votes to play, unless most votes go to items with as few."""
+    ordered = np.sort(votes)
+    usual = ordered[ordered.cumsum().searchsorted(ordered.sum() / 2)] if len(votes) else 0
     return votes < min(NEWCOMER_VOTES, NEWCOMER_SHARE * usual)
 
 

@@ -10,6 +10,7 @@ from nashduel_service.operations.options import Options, Parameters, refuse
 POSITION = "position"
 # With 2,000 items, these fill the largest compiled size.
 MAX_COVARIATES = 32
+MIN_RESAMPLES = 100
 
 
 class LeaderboardOptions(Parameters):
@@ -37,7 +38,9 @@ class LeaderboardOptions(Parameters):
         description="By name, a number for each comparison in the order of the request: "
         "side a's value less side b's.",
     )
-    resamples: int = Field(1000, ge=100, le=100_000, description="The bootstrap's refits.")
+    resamples: int = Field(
+        1000, ge=MIN_RESAMPLES, le=100_000, description="The bootstrap's refits."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Of everything that is resampled.")
     misfit: bool = Field(True, description="Test whether the misfit is real.")
     unranked: Unranked = Options.model_fields["unranked"]  # type: ignore[assignment]
