@@ -76,11 +76,11 @@ def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
     lanes = min(lanes, size)
     if size == lanes > 0:
         return _on_lanes(kernel, arrays)
-    kernel = jax.jit(kernel)  # traced once, for the shapes and for the loop
+    traced_once: Callable[..., Tree] = jax.jit(kernel)  # for the shapes and for the loop
 
     def run(start: ArrayLike) -> Tree:
         chunk = tree_map(lambda x: lax.dynamic_slice_in_dim(x, start, lanes), arrays)
-        return _on_lanes(kernel, chunk)
+        return _on_lanes(traced_once, chunk)
 
     def store(index: Array, results: Tree) -> Tree:
         start = jnp.minimum(index * lanes, size - lanes)  # the last chunk overlaps its neighbour
@@ -90,7 +90,7 @@ def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
 
     specimen = tree_map(lambda x: jax.ShapeDtypeStruct((*x.shape[1:], lanes or 1), x.dtype), arrays)
     blank: Tree = tree_map(
-        lambda x: jnp.zeros((size, *x.shape[:-1]), x.dtype), jax.eval_shape(kernel, *specimen)
+        lambda x: jnp.zeros((size, *x.shape[:-1]), x.dtype), jax.eval_shape(traced_once, *specimen)
     )
     results: Tree = lax.fori_loop(0, -(-size // lanes), store, blank) if size else blank
     return results
