@@ -80,7 +80,7 @@ def stream_on(
     with data.named_in_errors():
         source = data.open()
     parsed = _parse(operation.options, options, source, data)
-    table = responses and _read_responses(responses, parsed.on_error == "report")
+    table = _read_responses(responses, parsed.on_error == "report") if responses else None
     # The misfit test is of all prompts together.
     whole = getattr(parsed, "misfit", False)
     pieces = [source.whole] if whole else source.pieces(partial(data.progress, "Solving"))

@@ -162,7 +162,7 @@ def _common_length(sides: pl.DataFrame) -> Ints:
     high = chosen.str.len_chars().to_numpy().astype(np.int64)
     while (low < high).any():
         middle = (low + high + 1) // 2
-        same = rejected.str.starts_with(chosen.str.head(pl.Series(middle))).to_numpy()
+        same = rejected.str.starts_with(pl.lit(chosen.str.head(pl.Series(middle)))).to_numpy()
         low, high = np.where(same, middle, low), np.where(same, high, middle - 1)
     return low
 

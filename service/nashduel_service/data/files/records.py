@@ -92,7 +92,7 @@ def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: Reading)
         key = names[match.columns[role]]
         values = list(map(methodcaller("get", key), records))
         if not {list, dict}.isdisjoint(map(type, values)):
-            nested = np.isin(np.array(list(map(type, values))), [list, dict]).nonzero()[0]
+            nested = np.flatnonzero(list(map({list, dict}.__contains__, map(type, values))))
             if role not in SPOKEN:
                 raise InputError(Fault("must be a text or a number", key, row=int(rows[nested[0]])))
             for index in nested.tolist():

@@ -3,10 +3,11 @@
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nashduel_service.data.files.blocks import Block, Reading
 from nashduel_service.data.files.formats import SUFFIXES, read_file, suffix_of
@@ -20,7 +21,7 @@ _NOT_DATA = ("dataset_info.json", "state.json", "dataset_dict.json")
 
 def paths_in(data: object) -> list[Path]:
     """The paths that `data` names. A frame names none."""
-    items = data if isinstance(data, list | tuple) else [data]
+    items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(item, str | os.PathLike) for item in items):
         return list(map(Path, items))
     return []

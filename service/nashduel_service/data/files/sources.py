@@ -78,7 +78,7 @@ class Source:
 
     def table(self) -> tuple[Layout, Table] | None:
         """All of the rows, unless the input lists prompts."""
-        return self._layout and (self._layout, Table.join(list(self._tables)))
+        return (self._layout, Table.join(list(self._tables))) if self._layout else None
 
     def _listed(self) -> Iterator[Prompts]:
         return (block for block in self._blocks if isinstance(block, Prompts))
