@@ -47,8 +47,8 @@ class Readiness:
 
 def _rehearse(operation: Operation[Any], prompts: int, responses: int) -> None:
     """Run an operation with the options of each of its examples, on prompts of one size."""
-    ones = [1] * responses
-    prompt = msgspec.json.encode({"scores": [ones], "policy": ones, "rewards": ones})
+    even = [1 / responses] * responses
+    prompt = msgspec.json.encode({"scores": [even], "policy": even, "rewards": even})
     validated = read_prompts([prompt] * prompts, report=False)
     for example in operation.examples.values() or [{}]:
         given = {name: value for name, value in example.items() if name != "prompts"}
