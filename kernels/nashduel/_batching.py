@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Tree = TypeVar("Tree")
 
 CHUNK_ELEMENTS = 2**15
-MAX_LANES = 256
+MAX_LANES = 96
 
 
 def as_float(values: ArrayLike) -> Array:
@@ -60,14 +60,14 @@ def unflatten(batch: tuple[int, ...], results: Tree) -> Tree:
     return tree_map(lambda x: x.reshape(batch + x.shape[1:]), results)
 
 
-def lanes_for(elements: int, *, one_pass: bool = False) -> int:
+def lanes_for(elements: int, *, wide: bool = False) -> int:
     """How many problems, each with a working array of `elements`, share a chunk.
 
-    A kernel that makes `one_pass` gains more from full vectors than from staying in the cache.
+    A `wide` kernel transposes often, and gains more from full vectors than from the cache.
     """
     lanes = min(MAX_LANES, CHUNK_ELEMENTS // elements)
     # With too few lanes to fill a vector, a matrix's own rows fill it better.
-    return lanes - lanes % 8 or (8 if one_pass and elements <= CHUNK_ELEMENTS else 1)
+    return lanes - lanes % 8 or (8 if wide and elements <= 4 * CHUNK_ELEMENTS else 1)
 
 
 def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:

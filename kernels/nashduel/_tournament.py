@@ -46,7 +46,7 @@ def tournament(
     1
     """
     batch, arrays = _flatten(p, observed, mask)
-    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2, one_pass=True)
+    lanes = batching.lanes_for(2 * arrays[0].shape[-1] ** 2, wide=True)
     result = batching.map_chunks(_structure, *arrays, lanes=lanes)
     return batching.unflatten(batch, result)
 

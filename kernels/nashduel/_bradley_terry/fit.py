@@ -39,7 +39,8 @@ def flatten_wins(
     n = batching.side_of(wins, "wins")
     mask = batching.per_response(mask, n, True, bool, "mask")
     scalars = [(jnp.asarray(option, wins.dtype), 0) for option in options]
-    return *batching.flatten((wins, 2), (mask, 1), *scalars), batching.lanes_for(n * n)
+    lanes = batching.lanes_for(4 * n * n, wide=True)
+    return *batching.flatten((wins, 2), (mask, 1), *scalars), lanes
 
 
 def valid_wins(

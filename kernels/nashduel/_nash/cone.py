@@ -32,10 +32,9 @@ class Cone(NamedTuple):
 
 
 def to_policy(numbers: Float[Array, "n b"], essential: Bool[Array, "n b"]) -> Float[Array, "n b"]:
-    """The equilibrium at a point of the subspace."""
-    weights = jnp.where(essential, numbers, 0)
-    weights = jnp.maximum(weights / weights.sum(axis=0, keepdims=True), 0)
-    return weights / weights.sum(axis=0, keepdims=True)
+    """The equilibrium at a point of the cone."""
+    weights = jnp.where(essential, jnp.maximum(numbers, 0), 0)
+    return weights / sum_over(weights, axis=0)[None]
 
 
 def nearest(

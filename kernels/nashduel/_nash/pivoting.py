@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nashduel._batching import positions, take
-from nashduel._game import column_sums
+from nashduel._game import column_sums, sum_over
 from nashduel._nash.cone import Cone
 
 if TYPE_CHECKING:
@@ -66,24 +66,28 @@ def pivot(
     fresh_cover = lag + (1 + index * GOLDEN_RATIO % 1 / 16).astype(lag.dtype)
 
     def strongest(unsettled: Array) -> Array:
-        return _argmax(jnp.where(unsettled, borda, -jnp.inf))
+        return _argmax(jnp.where(unsettled, borda, -jnp.inf))[0]
+
+    def unfinished(steps: Array, search: _Search) -> Array:
+        return sum_over(search.unsettled, axis=0).astype(bool) & (steps < max_steps)
 
     def plan(steps: Array, tableau: Array, search: _Search) -> tuple[_Search, _Exchange]:
-        running = search.unsettled.any(axis=0) & (steps < max_steps)
+        running = unfinished(steps, search)
         others = search.unsettled & (index != search.driver[None]) & running[None]
         row, cover = take(tableau, search.driver), search.cover
         negative = others & (row < 0)
         need = jnp.where(negative, -row / jnp.maximum(cover, jnp.finfo(row.dtype).tiny), 0)
-        first = _argmax(need)
+        first, most_need = _argmax(need)
         u = take(tableau, first)
         blocking = others & (u < 0)
-        room = jnp.maximum(row + need.max(axis=0, keepdims=True) * cover, 0)
-        second = _argmax(jnp.where(blocking, room / u, -jnp.inf))
+        room = jnp.maximum(row + most_need[None] * cover, 0)
+        second, least_room = _argmax(jnp.where(blocking, room / u, -jnp.inf))
         v = take(tableau, second)
 
-        driver_works = ~negative.any(axis=0)
-        exchanging = (~driver_works & blocking.any(axis=0))[None]
+        driver_works = most_need == 0
+        exchanging = (~driver_works & (least_room > -jnp.inf))[None]
         settling = running[None] & ~exchanging
+        positive = jnp.where(driver_works[None], row, u) > 0
 
         is_first, is_second = index == first[None], index == second[None]
         pair = exchanging & (is_first | is_second)
@@ -94,7 +98,7 @@ def pivot(
 
         solution = jnp.where(driver_works, search.driver, first)
         found = settling & (index == solution[None])
-        unsettled = search.unsettled & ~found & ~(settling & (take(tableau, solution) > 0))
+        unsettled = search.unsettled & ~found & ~(settling & positive)
         search = _Search(
             unsettled=unsettled,
             exchanged=search.exchanged ^ pair,
@@ -106,10 +110,6 @@ def pivot(
 
     State = tuple[Array, Array, _Search, _Exchange]
 
-    def unfinished(state: State) -> Array:
-        steps, _, search, _ = state
-        return (search.unsettled.any(axis=0) & (steps < max_steps)).any()
-
     def advance(state: State) -> State:
         steps, tableau, search, exchange = state
         tableau = _exchange(tableau, exchange, noise * (1 + steps.astype(noise.dtype)) / 2)
@@ -118,14 +118,18 @@ def pivot(
     nowhere = jnp.full(playing.shape, -1, jnp.int32)
     search = _Search(playing, jnp.zeros_like(playing), nowhere, strongest(playing), fresh_cover)
     state = jnp.int32(1), margins, *plan(jnp.int32(0), margins, search)
-    _, tableau, search, _ = lax.while_loop(unfinished, advance, state)
+    _, tableau, search, _ = lax.while_loop(lambda s: unfinished(s[0], s[2]).any(), advance, state)
 
-    own = search.rank[None] == positions(width)[:, None]
-    rows = jnp.where(own, index[None], 0).max(axis=1)
-    basis = jnp.take_along_axis(tableau, rows[:, None], axis=0, mode="promise_in_bounds")
-    basis = jnp.where(own.any(axis=1, keepdims=True), basis + own, 0)
+    def first_rows(count: int) -> Array:
+        own = search.rank[None] == positions(count)[:, None]
+        rows = jnp.where(own, index[None], -1).max(axis=1, keepdims=True)
+        basis = jnp.take_along_axis(tableau, jnp.maximum(rows, 0), 0, mode="promise_in_bounds")
+        return jnp.pad(jnp.where(rows >= 0, basis + own, 0), ((0, width - count), (0, 0), (0, 0)))
+
+    dimension = search.rank.max(axis=0) + 1
+    basis = lax.cond(dimension.max() > 1, lambda: first_rows(width), lambda: first_rows(1))
     essential = playing & (search.exchanged ^ (search.rank >= 0))
-    return Cone(basis, search.rank.max(axis=0) + 1, essential), ~search.unsettled.any(axis=0)
+    return Cone(basis, dimension, essential), ~search.unsettled.any(axis=0)
 
 
 def _exchange(
@@ -139,7 +143,7 @@ def _exchange(
     return jnp.where(jnp.abs(total) > noise[None, None] * terms, total, 0)
 
 
-def _argmax(values: Float[Array, "n b"]) -> Int[Array, " b"]:
+def _argmax(values: Float[Array, "n b"]) -> tuple[Int[Array, " b"], Float[Array, " b"]]:
     # Two plain reductions vectorise on a CPU, where the pairs of `jnp.argmax` do not.
-    is_best = values == values.max(axis=0, keepdims=True)
-    return jnp.where(is_best, positions(len(values)), 0).max(axis=0)
+    best = values.max(axis=0)
+    return jnp.where(values == best[None], positions(len(values)), 0).max(axis=0), best

@@ -127,7 +127,7 @@ def _certify(game: Game, policy: Array, unique: Array, found: Array) -> Nash:
 
 def _scale(game: Game) -> Float[Array, " b"]:
     """The largest margin; infinite if any is NaN."""
-    return jnp.where(jnp.isnan(game.margins), jnp.inf, game.margins).max(axis=(0, 1))
+    return jnp.where(jnp.isnan(game.margins), jnp.inf, game.margins).max(axis=0).max(axis=0)
 
 
 def _noise(scale: Float[Array, " b"]) -> Float[Array, " b"]:
