@@ -1,7 +1,6 @@
 """Operations on files and frames, for Python and the command line."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -17,6 +16,7 @@ from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
 from nashduel_service.data.pooling.tables import extra_roles, pool_table
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.leaderboard.board import rank
@@ -95,12 +95,19 @@ def _answers(
     table: Responses | None,
 ) -> Iterator[Answer]:
     report = options.on_error == "report"
+
+    def solve(placed: tuple[int, Piece]) -> Answer:
+        start, (prompts, first_rows, dropped_rows) = placed
+        with _counted_from(start):
+            prompts = table.join(prompts, report) if table else prompts
+            answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
+        answer.summary.dropped_rows += dropped_rows
+        return answer
+
+    # A watcher and a table of responses keep track of what they have seen, so they take turns.
+    parallel = not (operation.watch or table)
     with data.named_in_errors():
-        for start, (prompts, first_rows, dropped_rows) in _read_ahead(_read(pieces, report)):
-            with _counted_from(start):
-                prompts = table.join(prompts, report) if table else prompts
-                answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
-            answer.summary.dropped_rows += dropped_rows
+        for answer in map_in_order(solve, _read(pieces, report), parallel):
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
     if table:
         table.warn_of_unused()
@@ -114,17 +121,6 @@ def _read(pieces: Iterable[Unread], report: bool) -> Iterator[tuple[int, Piece]]
             piece = read(report)
         yield start, piece
         start += len(piece.first_rows)
-
-
-def _read_ahead(pieces: Iterator[tuple[int, Piece]]) -> Iterator[tuple[int, Piece]]:
-    """Read the next piece while this one is solved."""
-    # The first can take minutes, so it is read here, where Ctrl-C stops it.
-    piece = next(pieces, None)
-    with ThreadPoolExecutor(1) as reader:
-        while piece:
-            coming = reader.submit(next, pieces, None)
-            yield piece
-            piece = coming.result()
 
 
 @contextmanager

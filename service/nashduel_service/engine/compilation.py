@@ -9,6 +9,8 @@ from pathlib import Path
 import jax
 from platformdirs import user_cache_path
 
+from nashduel_service.engine import programs
+
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 _NEWER_GENERATOR = "xla_cpu_use_fusion_emitters"
 _CACHE_BYTES = 512 * 2**20
@@ -65,6 +67,7 @@ def cache_on_disk(directory: Path | None = None) -> bool:
         _log.warning("Compiled kernels will not be kept in %s: it must be yours alone", directory)
         return False
 
+    programs.keep_in(directory)
     jax.config.update("jax_compilation_cache_dir", str(directory))
     jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

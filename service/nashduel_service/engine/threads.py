@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from operator import length_hint
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -15,10 +16,10 @@ _MOST_THREADS = 4
 
 
 def map_in_order(
-    function: Callable[[Item], Result], items: Sequence[Item], parallel: bool = True
+    function: Callable[[Item], Result], items: Iterable[Item], parallel: bool = True
 ) -> Generator[Result, None, None]:
     """Unlike an executor's `map`, this runs only a little ahead, and in the caller's context."""
-    threads = min(len(items), _cores(), _MOST_THREADS) if parallel else 1
+    threads = min(length_hint(items, _MOST_THREADS), _cores(), _MOST_THREADS) if parallel else 1
     if threads <= 1:
         yield from map(function, items)
         return

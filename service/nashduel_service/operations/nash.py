@@ -8,6 +8,7 @@ from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
+from nashduel_service.engine.programs import call
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options, refuse
 from nashduel_service.operations.psi import Psi, for_kernels
@@ -90,7 +91,7 @@ class Iterated(NamedTuple):
 def equilibrium(games: Games, tau: float, psi: Psi) -> Any:
     p, reference = games.preferences.p, games.vectors["reference"]
     if psi == "identity":
-        return nd.nash(p, reference, tau, games.mask)
+        return call(nd.nash, p, reference, tau, games.mask)
     payoff = nd.payoffs.matrix(p, for_kernels(psi), games.mask)
     return nd.solve_game(payoff, reference, tau, games.mask)
 
@@ -141,7 +142,7 @@ def _descend(games: Games, options: NashOptions, method: nd.mirror.MethodName) -
         p, method, tau, reference, games.mask, max_steps=options.steps, tolerance=tolerance
     )
     # Descent cannot tell whether there are other equilibria. With a penalty there are none.
-    unique = np.ones(len(p), bool) if tau else nd.nash(p, reference, tau, games.mask).unique
+    unique = np.ones(len(p), bool) if tau else call(nd.nash, p, reference, tau, games.mask).unique
     gap = np.asarray(found.exploitability) * scale
     return Iterated(found.policy, gap, unique, found.converged, found.steps)
 

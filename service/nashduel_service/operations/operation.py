@@ -14,6 +14,7 @@ from nashduel_service.data.tally import Tally, tally
 from nashduel_service.data.validate import Validated
 from nashduel_service.data.vectors import vector
 from nashduel_service.engine.compute import Chunk, compute
+from nashduel_service.engine.programs import call
 from nashduel_service.operations.answer import Answer, Part, Tabulate, body_parts, to_lines
 from nashduel_service.operations.columns import Column, Columns, Lists
 from nashduel_service.operations.options import Options
@@ -38,7 +39,7 @@ class Games:
     @property
     def preferences(self) -> nd.Preferences:
         if self._preferences is None:
-            self._preferences = nd.preferences(self.wins, self.mask, self._missing)
+            self._preferences = call(nd.preferences, self.wins, self.mask, self._missing)
         return self._preferences
 
     @property
@@ -81,7 +82,7 @@ class Operation(Generic[OptionsT]):
     drawn_bytes: Callable[[Batch, OptionsT], Ints] | None = None
     """A bound on the memory of each prompt's draws, which can be far longer than the prompt."""
     tabulate: Tabulate | None = None
-    watch: Callable[[Batch, Tally, Columns], None] = lambda *_: None
+    watch: Callable[[Batch, Tally, Columns], None] | None = None
     """Sees each batch with its results, as a report needs to."""
 
     def admit(self, prompts: Validated, options: OptionsT, report: bool) -> Validated:
@@ -131,7 +132,8 @@ class Operation(Generic[OptionsT]):
             "order_bias": counted.order_bias,
             **findings.columns,
         }
-        self.watch(batch, counted, columns)
+        if self.watch:
+            self.watch(batch, counted, columns)
         totals = {
             "prompts": np.ones(len(batch), bool),
             "could_show_cycle": counted.could_show_cycle,

@@ -6,6 +6,7 @@ import numpy as np
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
+from nashduel_service.engine.programs import call
 from nashduel_service.operations.columns import Lists
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options
@@ -56,8 +57,8 @@ class Solved(NamedTuple):
 
 def solve(games: Games, options: Options) -> Solved:
     p, observed = games.preferences
-    structure = nd.tournament(p, observed, games.mask)
-    cycle = nd.shortest_cycle(p, observed, games.mask)
+    structure = call(nd.tournament, p, observed, games.mask)
+    cycle = call(nd.shortest_cycle, p, observed, games.mask)
     met = np.asarray(observed)
     return Solved(structure, cycle, met.sum(axis=1), (met & (np.asarray(p) > 0.5)).any(axis=1))
 
