@@ -1,7 +1,11 @@
 """Time nashduel beside a peer, on the same inputs, and print one table."""
 
+import json
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -40,6 +44,14 @@ def fastest(function, seconds=1.0):
         result = jax.block_until_ready(function())
         times.append(time.perf_counter() - start)
     return result, min(times)
+
+
+def ask_peer(package, script, *arguments, text=None):
+    """The JSON that `script` prints, run in an environment of its own with `package` installed."""
+    uv = [Path(sys.executable).with_name("uv"), "run", "--quiet", "--no-project", "--isolated"]
+    command = [*uv, "--python", sys.executable, "--with", package, "python"]
+    command += [Path(__file__).with_name(script), *arguments]
+    return json.loads(subprocess.check_output(command, input=text, text=True))
 
 
 def compare(work, kernel, arrays, peers, check, goal, sample=200):

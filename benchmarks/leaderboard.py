@@ -4,10 +4,7 @@ Every side starts from a frame of names. Ours also finds the lottery and tests t
 bootstrap is timed whole; a peer's is one resample and refit, times their number.
 """
 
-import json
 import resource
-import subprocess
-import sys
 import time
 from math import log
 from pathlib import Path
@@ -18,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import nashduel_service
-from harness import HEADER, Row, fastest
+from harness import HEADER, Row, ask_peer, fastest
 from nashduel_service.engine.compilation import compilation_seconds
 
 PEER = "arena-rank==0.1.1"
@@ -45,7 +42,7 @@ def leaderboard():
         frame = pl.read_parquet(path)
         board, seconds, compile_time, memory = _ours(frame)
         resampled, *bootstrap = _ours(frame, intervals="bootstrap", resamples=RESAMPLES)
-        peer = _arena_rank(path)
+        peer = ask_peer(PEER, "arena_rank_peer.py", path)
     scores, evalica_time, evalica_resample_time = _evalica(frame.to_pandas())
 
     ours = board.results.sort("name")
@@ -76,13 +73,6 @@ def _ours(frame, **options):
     assert board.fit.converged
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return board, seconds, compilation_seconds() - before, memory
-
-
-def _arena_rank(path):
-    uv = [Path(sys.executable).with_name("uv"), "run", "--quiet", "--no-project", "--isolated"]
-    script = Path(__file__).with_name("arena_rank_peer.py")
-    environment = ["--python", sys.executable, "--with", PEER]
-    return json.loads(subprocess.check_output([*uv, *environment, "python", script, path]))
 
 
 def _evalica(frame):

@@ -5,17 +5,14 @@ some of the very profiles that were timed here.
 """
 
 import json
-import subprocess
-import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
 
 import nashduel as nd
-from harness import HEADER, Row, fastest
+from harness import HEADER, Row, ask_peer, fastest
 
 PEER = "pref_voting==1.18.2"
 LABELLERS, TRIALS, GOAL = 5, 2**18, 1000
@@ -25,7 +22,8 @@ CHECKED = {10: 1000, 100: 200}
 def condorcet_winner():
     key = jax.random.key(0)
     profiles = [nd.simulate.rankings(key, n, LABELLERS, k).tolist() for n, k in CHECKED.items()]
-    for responses, peer in zip(CHECKED, _ask_peer(profiles), strict=True):
+    peers = ask_peer(PEER, "pref_voting_peer.py", text=json.dumps(profiles))
+    for responses, peer in zip(CHECKED, peers, strict=True):
         kernel = partial(nd.simulate.winners, labellers=LABELLERS, trials=TRIALS)
         jax.clear_caches()
         start = time.perf_counter()
@@ -36,16 +34,6 @@ def condorcet_winner():
         work = f"P(Condorcet winner), m = {LABELLERS}, n = {responses}"
         memory = usage.temp_size_in_bytes + usage.output_size_in_bytes
         yield Row(work, "pref_voting", peer["time"], seconds / TRIALS, GOAL, compile_time, memory)
-
-
-def _ask_peer(profiles):
-    uv, script = (
-        Path(sys.executable).with_name("uv"),
-        Path(__file__).with_name("pref_voting_peer.py"),
-    )
-    command = [uv, "run", "--quiet", "--no-project", "--isolated", "--python", sys.executable]
-    command += ["--with", PEER, "python", script]
-    return json.loads(subprocess.check_output(command, input=json.dumps(profiles), text=True))
 
 
 SUITES = [condorcet_winner]

@@ -56,7 +56,7 @@ def read_frame(data: Any, reading: Reading) -> Iterator[Block]:
         kind = type(data).__name__
         raise InputError(f"give a path, a data frame or an Arrow table, not a {kind}")
     frame = pl.DataFrame(data)
-    return iter([block_of(frame, np.arange(len(frame)) + 1, reading)])
+    return iter([block_of(frame, np.arange(1, len(frame) + 1), reading)])
 
 
 def block_of(frame: pl.DataFrame, rows: Ints, reading: Reading) -> Block:

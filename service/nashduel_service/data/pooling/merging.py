@@ -1,6 +1,7 @@
 """Merges a table's equal rows before they are read. Millions of votes have few distinct rows."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from nashduel_service.data.files.table import COPIES, Table
 from nashduel_service.ragged import Ints, equal_runs
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def merge_equal_rows(table: Table) -> Table:
@@ -20,19 +21,13 @@ def merge_equal_rows(table: Table) -> Table:
     """
     if COPIES in table.cells or any(x.is_nested() or x.is_object() for x in table.cells.dtypes):
         return table
-    columns = table.cells.select(pl.nth(i).hash(seed=i) for i in range(table.cells.width))
-    hashes = np.zeros(len(columns), np.uint64)
-    for column in columns:
-        hashes *= _MULTIPLIER
-        hashes += column.to_numpy()
+    columns = (pl.nth(i).hash(seed=i) for i in range(table.cells.width))
+    mixed = reduce(lambda left, right: left * pl.lit(_MULTIPLIER, pl.UInt64) + right, columns)
+    hashes = table.cells.lazy().select(mixed).collect().to_series().to_numpy()
     first, copies = _runs(hashes)
-    sizes = np.zeros(len(hashes), np.int32)
-    sizes[first] = copies
-    kept = sizes > 0
-    merged = table.filter(kept)
-    return replace(
-        merged, cells=merged.cells.with_columns(pl.Series(COPIES, sizes[kept], pl.Int64))
-    )
+    order = first.argsort()
+    cells = table.cells[first[order]].with_columns(pl.Series(COPIES, copies[order]))
+    return replace(table, cells=cells, rows=table.rows[first[order]])
 
 
 def _runs(hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:
@@ -43,7 +38,7 @@ def _runs(hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:
     """
     low = np.uint64(2 ** len(hashes).bit_length() - 1)
     keys = hashes & ~low
-    keys |= np.arange(len(hashes), dtype=np.uint64)
+    keys |= np.arange(len(hashes), dtype=np.uint32)
     keys.sort()
     keys &= low
     places = keys.view(np.int64)
