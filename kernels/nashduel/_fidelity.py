@@ -82,8 +82,8 @@ def audit(wins: ArrayLike, rewards: ArrayLike, mask: ArrayLike | None = None) ->
 
 
 def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matching:
-    def count(pairs: Array) -> Array:  # in floats, which XLA sums faster
-        return pairs.sum(axis=(0, 1), dtype=p.dtype) / 2
+    def count(pairs: Array) -> Array:
+        return pairs.sum(axis=0, dtype=jnp.int32).sum(axis=0).astype(p.dtype) / 2
 
     compared = observed & transpose(observed) & pairs_of(mask)
     margin = jnp.where(compared, margins(p, mask), 0)

@@ -58,7 +58,7 @@ def sum_over(terms: Array, axis: int) -> Array:
 
 
 def total(matrix: Float[Array, "n n b"]) -> Float[Array, " b"]:
-    return column_sums(matrix).sum(axis=0)
+    return column_sums(matrix).sum(axis=0) if matrix.shape[-1] == 1 else matrix.sum(axis=(0, 1))
 
 
 def regret(

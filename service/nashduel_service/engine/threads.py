@@ -2,17 +2,23 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from operator import length_hint
+from threading import Lock
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # More would mostly wait for the GIL.
 _MOST_THREADS = 4
+
+_limiting = Lock()
 
 
 def map_in_order(
@@ -34,6 +40,20 @@ def map_in_order(
             yield started.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that is already side by side, where BLAS's idle threads would spin against it."""
+    # The limit is the whole process's, so only the first to enter sets it and puts it back.
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        _limiting.release()
 
 
 def _cores() -> int:

@@ -1,6 +1,7 @@
 """From a pool of votes to a leaderboard."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from contextvars import copy_context
 from difflib import get_close_matches
 from math import isfinite, log
@@ -10,6 +11,7 @@ from unicodedata import normalize
 import numpy as np
 
 from nashduel_service.data.pooling.pool import Pool
+from nashduel_service.engine.threads import one_blas_thread
 from nashduel_service.errors import quote, shorten
 from nashduel_service.operations.columns import to_rows
 from nashduel_service.operations.leaderboard.compute import Computed, compute
@@ -35,11 +37,12 @@ _SIDE_BY_SIDE = 512
 def rank(pool: Pool, options: LeaderboardOptions) -> Leaderboard:
     check_forms(pool, options)
     anchor = _anchor(pool, options.anchor)
-    with ThreadPoolExecutor(1) as aside:
+    large = len(pool.names) > _SIDE_BY_SIDE
+    with nullcontext() if large else one_blas_thread(), ThreadPoolExecutor(1) as aside:
         test = None
         if options.misfit:
             test = aside.submit(copy_context().run, pooled_misfit, pool, options.seed)
-            if len(pool.names) > _SIDE_BY_SIDE:
+            if large:
                 wait([test])
         plan = design(pool, options)
         computed = compute(plan, options, anchor, pool.is_sampled)
