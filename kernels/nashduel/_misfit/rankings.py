@@ -60,7 +60,7 @@ def reshuffle_rankings(
         (jnp.asarray(rewards, jnp.float32), 1),
         (jnp.asarray(rounds, jnp.int32), 0),
     )
-    lanes = batching.lanes_for(order.shape[-2] * order.shape[-1] ** 2, one_pass=True)
+    lanes = batching.lanes_for(order.shape[-2] * order.shape[-1] ** 2, wide=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

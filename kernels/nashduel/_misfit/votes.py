@@ -39,7 +39,7 @@ def reshuffle_votes(key: Array, wins: ArrayLike, rounds: ArrayLike) -> Int[Array
     batch, arrays = batching.flatten(
         (as_keys(key), 0), (counts, 2), (jnp.asarray(rounds, jnp.int32), 0)
     )
-    lanes = batching.lanes_for(n * n, one_pass=True)
+    lanes = batching.lanes_for(n * n, wide=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

@@ -57,7 +57,7 @@ def profiles(
         wins: Array = lax.fori_loop(jnp.int32(0), jnp.int32(labellers), vote, blank)
         return wins
 
-    lanes = batching.lanes_for(responses**2, one_pass=True)
+    lanes = batching.lanes_for(responses**2, wide=True)
     return batching.map_chunks(kernel, streams(key, first, trials), lanes=lanes)
 
 
