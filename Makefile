@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements-dev.txt
 # With the outside programs at hand, in a network that has nothing but loopback.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
+# Hypothesis draws constants from the modules loaded, so a seed holds only in a process of its own.
+FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: bench-service soak refusals fuzz
@@ -12,7 +14,8 @@ serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore $(FUZZING)
+	$(BIN)/pytest $(FUZZING)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
