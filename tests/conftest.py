@@ -7,6 +7,8 @@ import pytest
 # Tests run in parallel, where OpenBLAS's threads would spin. JAX loads its copy on first use.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# As in the service and the command, which call kernels from several threads.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
 from nashduel_service.data.pooling.tables import extra_roles, pool_table
+from nashduel_service.engine.device import computes_in_calling_thread
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.operations.answer import Answer
@@ -105,7 +106,7 @@ def _answers(
         return answer
 
     # A watcher and a table of responses keep track of what they have seen, so they take turns.
-    parallel = not (operation.watch or table)
+    parallel = computes_in_calling_thread() and not (operation.watch or table)
     with data.named_in_errors():
         for answer in map_in_order(solve, _read(pieces, report), parallel):
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))

@@ -37,6 +37,11 @@ def compute_in_calling_thread() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def computes_in_calling_thread() -> bool:
+    """If not, kernels called from several threads share XLA's pool, which has been seen to hang."""
+    return not jax.config.values["jax_cpu_enable_async_dispatch"]
+
+
 def narrow_wins(wins: Floats) -> NDArray[np.float32]:
     """Matrices of wins in float32, with the same majorities, ties and non-zero entries."""
     against = wins.swapaxes(-1, -2)
