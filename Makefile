@@ -64,7 +64,7 @@ openapi: $(VENV)/.installed-dev
 
 pin: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml --output-file requirements-dev.txt
+		--group dev --extra text pyproject.toml --output-file requirements-dev.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -86,5 +86,5 @@ $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) --group dev
+	$(INSTALL) --editable ".[text]" --group dev
 	touch $@
