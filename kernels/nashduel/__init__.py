@@ -1,5 +1,9 @@
 """Batched, certified kernels for preference games: arrays in, named tuples of arrays out."""
 
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from nashduel import (
     diversity,
     leaderboard,
@@ -20,6 +24,17 @@ from nashduel._nash.symmetric import exploitability, nash
 from nashduel._preferences import Preferences, preferences
 from nashduel._tournament import Tournament, shortest_cycle, tournament
 from nashduel.mirror import mirror_descent
+
+if TYPE_CHECKING:
+    from nashduel import models as models
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`models` needs Flax and Optax, so it loads on first use and is not in `__all__`."""
+        if name == "models":
+            return import_module("nashduel.models")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "BradleyTerry",

@@ -1,0 +1,1 @@
+"""Trained models: their encoders, their folders, and the run that trains one."""

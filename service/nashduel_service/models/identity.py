@@ -1,0 +1,51 @@
+"""Opens the encoder that the operator configured, and checks that it is the one a model needs."""
+
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+import numpy as np
+
+from nashduel_service.errors import InputError, quote
+from nashduel_service.models.encoder import Encoder
+from nashduel_service.models.local import DEFAULT, LocalEncoder
+from nashduel_service.models.settings import EncoderSettings
+
+FEWEST_TOKENS, MOST_TOKENS = 16, 2**15
+# Half precision and other hardware stay above this cosine.
+_SAME = 0.999
+
+
+class Identity(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An encoder as a model's folder names it. Nothing here is used as an address or a path."""
+
+    source: Literal["local", "server"]
+    name: str
+    tokens: Annotated[int, msgspec.Meta(ge=FEWEST_TOKENS, le=MOST_TOKENS)]
+    probe: list[float]
+
+    @classmethod
+    def of(cls, encoder: Encoder[Any]) -> Self:
+        probe = encoder.probe.astype(float).round(6).tolist()
+        if isinstance(encoder, LocalEncoder):
+            return cls("local", encoder.name, encoder.tokens, probe)
+        return cls("server", encoder.name, encoder.tokens, probe)
+
+    def open(self, settings: EncoderSettings) -> Encoder[Any]:
+        trained = f"was trained with the encoder {quote(self.name.partition('@')[0])}"
+        if self.source == "server" and not settings.url:
+            raise InputError(f"{trained} on a server; give its address with --encoder-url")
+        if self.source == "local" and settings.url:
+            raise InputError(f"{trained} in ONNX, not on a server; remove --encoder-url")
+        if self.source == "local" and not settings.folder and self.name != DEFAULT:
+            raise InputError(f"{trained} from a folder; give that folder with --encoder-dir")
+        encoder = open_encoder(settings, self.tokens, self.name)
+        if len(encoder.probe) != len(self.probe) or not np.dot(encoder.probe, self.probe) > _SAME:
+            raise InputError(
+                f"{trained}, and the one that is configured gives other embeddings; "
+                "configure that encoder, or train again"
+            )
+        return encoder
+
+
+def open_encoder(settings: EncoderSettings, tokens: int, name: str = "") -> Encoder[Any]:
+    return LocalEncoder(settings.folder, tokens)

@@ -1,0 +1,134 @@
+"""A sentence encoder in ONNX, from a folder or the model hub. It needs the extra `text`."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nashduel_service.engine.threads import _cores
+from nashduel_service.errors import InputError, shorten
+from nashduel_service.models.encoder import Encoder, Vectors
+from nashduel_service.ragged import Ints, equal_runs
+
+_REPOSITORY, _REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+DEFAULT = f"{_REPOSITORY}@{_REVISION}"
+_TOKENIZER, _NETWORKS = "tokenizer.json", ("onnx/model.onnx", "model.onnx")
+_TOKENS_A_BATCH = 1024
+# WordPiece reads a longer word as one unknown token, whatever its letters.
+_LONG_WORD = re.compile(r"(\w{100})(?=\w)")
+
+
+class LocalEncoder(Encoder[tuple[int, ...]]):
+    def __init__(self, folder: Path | None, tokens: int) -> None:
+        try:
+            import onnxruntime
+            from tokenizers import Tokenizer
+        except ImportError:
+            raise _needs_extra() from None
+
+        name = folder.resolve().name if folder else DEFAULT
+        folder = folder or _download()
+        network = next(filter(Path.is_file, map(folder.joinpath, _NETWORKS)), None)
+        if network is None or not (folder / _TOKENIZER).is_file():
+            message = f"is not an encoder; it must hold {_TOKENIZER} and {' or '.join(_NETWORKS)}"
+            raise InputError(message, str(folder))
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = _cores(), 4
+        # Idle threads would spin against the kernels.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._tokenizer = Tokenizer.from_file(folder / _TOKENIZER).compile()
+            self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
+            self._pooled_tokens = _pooled_tokens(folder / "1_Pooling" / "config.json")
+            self._before, self._after = self._special_tokens()
+            # A window that is too long for the network fails here, and not in mid-run.
+            self._run(np.zeros((1, tokens), np.int64))
+            super().__init__(name, tokens)
+        except Exception as error:  # neither library's errors have a narrower base
+            message = f"cannot be used as an encoder of {tokens} tokens: {shorten(str(error), 300)}"
+            raise InputError(message, str(folder)) from None
+
+    def _special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """What the tokenizer puts around a text, such as [CLS] and [SEP]."""
+        [bare], [framed] = self._tokenise(["a"]), self._tokenise(["a"], framed=True)
+        start = framed.index(bare[0])
+        return framed[:start], framed[start + len(bare) :]
+
+    def _tokenise(self, texts: Sequence[str], framed: bool = False) -> list[tuple[int, ...]]:
+        # A tokenizer's file may ask for truncation, and the default one's does, at 128 tokens.
+        encodings = self._tokenizer.encode_batch(
+            texts, add_special_tokens=framed, padding=None, truncation=None
+        )
+        return [tuple(encoding.ids) for encoding in encodings]
+
+    def _cut(self, texts: Sequence[str]) -> list[list[tuple[int, ...]]]:
+        step = self.tokens - len(self._before) - len(self._after)
+        return [
+            [ids[start : start + step] for start in range(0, len(ids), step)]
+            for ids in self._tokenise([_LONG_WORD.sub(r"\1 ", text) for text in texts])
+        ]
+
+    def _embed_windows(self, windows: Sequence[tuple[int, ...]]) -> Iterator[tuple[Ints, Vectors]]:
+        """A batch holds windows of one length, so no padding can cost time or move an answer."""
+        lengths = np.fromiter(map(len, windows), np.int64)
+        order = lengths.argsort(kind="stable")
+        for alike in equal_runs(lengths[order]).slices():
+            step = max(1, _TOKENS_A_BATCH // int(lengths[order[alike.start]]))
+            for start in range(alike.start, alike.stop, step):
+                places = order[start : min(start + step, alike.stop)]
+                ids = [(*self._before, *windows[place], *self._after) for place in places]
+                yield places, self._run(np.array(ids, np.int64))
+
+    def _run(self, ids: Ints) -> Vectors:
+        known = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
+        inputs = {wanted.name: known[wanted.name] for wanted in self._session.get_inputs()}
+        states = self._session.run(None, inputs)[0]
+        pooled: Vectors = states[:, self._pooled_tokens, :].mean(axis=1, dtype=np.float32)
+        return pooled
+
+
+def _pooled_tokens(path: Path) -> slice:
+    """All of them, unless the folder has a sentence-transformers configuration that differs."""
+    if not path.is_file():
+        return slice(None)
+    config = json.loads(path.read_bytes())
+    modes = [
+        key.removeprefix("pooling_mode_") if value is True else value
+        for key, value in config.items()
+        if key.startswith("pooling_mode") and value
+    ]
+    if modes in (["mean_tokens"], ["mean"]):
+        return slice(None)
+    if modes in (["cls_token"], ["cls"]):
+        return slice(1)
+    raise ValueError(f"it pools by {modes}, and only the mean and the first token are supported")
+
+
+def _download() -> Path:
+    """The revision is a commit, so files that are already in the hub's cache cost no call."""
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise _needs_extra() from None
+
+    try:
+        hf_hub_download(_REPOSITORY, _NETWORKS[0], revision=_REVISION)
+        return Path(hf_hub_download(_REPOSITORY, _TOKENIZER, revision=_REVISION)).parent
+    except Exception as error:  # of the hub, its HTTP library or the disk
+        raise InputError(
+            f"the encoder {_REPOSITORY} cannot be downloaded ({type(error).__name__}); "
+            "put a copy in a folder and give --encoder-dir, or give --encoder-url"
+        ) from None
+
+
+def _needs_extra() -> InputError:
+    return InputError(
+        "embedding texts here needs the extra `text`: pip install 'nashduel[text]', "
+        "or give an embeddings server with --encoder-url"
+    )

@@ -1,0 +1,98 @@
+"""A trained model, which gives the probability matrices of many prompts at once."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+
+from nashduel.models import PreferenceHead, RewardHead
+from nashduel_service.engine.buckets import plan
+from nashduel_service.engine.compute import precision
+from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.errors import Fault, InputError
+from nashduel_service.models.encoder import Encoder, Vectors
+from nashduel_service.ragged import Floats, Runs
+
+Kind = Literal["reward", "preference"]
+Prompts = Sequence[str | None]
+
+# Fewer than the engine's, since every response brings its embedding along.
+CHUNK_CELLS = 2**14
+
+
+class Model:
+    """Matrices come row after row and end to end; the row beats the column. Threads may share it.
+
+    A prompt that is not given counts as the mean of the prompts that the model was trained on.
+    """
+
+    def __init__(self, head: RewardHead, encoder: Encoder[Any] | None, fingerprint: str) -> None:
+        self.head = head
+        self.encoder = encoder
+        """None for a model that was trained on ready embeddings, and so cannot read texts."""
+        self.fingerprint = fingerprint
+        """A hash of the model's folder."""
+        self.kind: Kind = "preference" if isinstance(head, PreferenceHead) else "reward"
+        self.dimensions: int = head.linear.in_features
+        self.prompt_dimensions: int = head.context.in_features
+        self._graph, self._state = nnx.split(head)
+        self._mean_prompt = np.asarray(head.prompts.centre[...])
+
+    def judge_texts(self, prompts: Prompts, texts: Sequence[str], responses: Runs) -> Floats:
+        """`texts` holds every prompt's responses end to end, and `responses` says how many."""
+        if self.encoder is None:
+            message = "the model was trained on ready embeddings; give embeddings, not texts"
+            raise InputError(Fault(message, "texts"))
+        return self.judge_embeddings(self.encoder.embed(texts), responses, prompts)
+
+    def judge_embeddings(
+        self,
+        embeddings: NDArray[np.floating],
+        responses: Runs,
+        prompts: Prompts | None = None,
+        prompt_embeddings: NDArray[np.floating] | None = None,
+    ) -> Floats:
+        """One row a response. A model with no encoder ignores the texts of `prompts`."""
+        _check_shape("embeddings", embeddings, len(responses.owner), self.dimensions)
+        if prompt_embeddings is None:
+            prompt_embeddings = self._embed_prompts(prompts or [None] * len(responses))
+        _check_shape("prompt_embeddings", prompt_embeddings, len(responses), self.prompt_dimensions)
+
+        squares = Runs(responses.lengths**2)
+        found = np.empty(squares.lengths.sum())
+        # In float64, equal responses tie to well within the margin that makes a majority.
+        with precision():
+            for chosen, rows, width in plan(responses.lengths, CHUNK_CELLS):
+                stop_if_abandoned()
+                mask = np.zeros((rows, width), bool)
+                mask[: len(chosen)] = np.arange(width) < responses.lengths[chosen, None]
+                padded = np.zeros((rows, width, self.dimensions))
+                padded[mask] = embeddings[responses.elements(chosen)]
+                context = np.zeros((rows, self.prompt_dimensions))
+                context[: len(chosen)] = prompt_embeddings[chosen]
+                p = np.asarray(_probabilities(self._graph, self._state, context, padded))
+                found[squares.elements(chosen)] = p[mask[:, :, None] & mask[:, None, :]]
+        return found
+
+    def _embed_prompts(self, prompts: Prompts) -> Vectors:
+        embeddings = np.tile(self._mean_prompt, (len(prompts), 1))
+        if self.encoder and self.prompt_dimensions:
+            given = np.array(list(map(bool, prompts)), bool)
+            embeddings[given] = self.encoder.embed(list(filter(None, prompts)))
+        return embeddings
+
+
+@jax.jit(static_argnums=0)
+def _probabilities(
+    graph: nnx.GraphDef[RewardHead], state: Any, prompts: jax.Array, responses: jax.Array
+) -> jax.Array:
+    return jax.nn.sigmoid(nnx.merge(graph, state)(prompts, responses))
+
+
+def _check_shape(field: str, embeddings: NDArray[np.floating], *shape: int) -> None:
+    if embeddings.shape != shape:
+        message = f"the model takes {shape[1]} values for each, and the shape is {embeddings.shape}"
+        raise InputError(Fault(f"{message}; use the encoder that it was trained with", field))
