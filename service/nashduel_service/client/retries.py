@@ -2,15 +2,14 @@
 
 import logging
 import math
-import random
 import time
 from collections.abc import Container
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
 
 import httpx
 
+from nashduel_service.backoff import Backoff
 from nashduel_service.client.failures import (
     UnavailableError,
     describe,
@@ -24,15 +23,12 @@ from nashduel_service.client.steps import Pause, Send, Steps
 BUSY = {HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE}
 SLOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.GATEWAY_TIMEOUT}
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 15.0
 # A caller would rather have an error than wait longer than this.
 _LONGEST_RETRY_AFTER = 300.0
 # A node that has died does not refuse connections, it ignores them.
 _CONNECT_SECONDS = 5.0
 
 _log = logging.getLogger("nashduel_service.client")
-# Its own generator: a retry must not move a trainer's seeded one, nor follow other ranks in step.
-_jitter = random.SystemRandom()
 
 
 class Call:
@@ -46,34 +42,23 @@ class Call:
         self, name: str, body: bytes | None = None, retried: Container[int] = BUSY | SLOW
     ) -> Steps[dict[str, Any]]:
         method, path = "GET" if body is None else "POST", f"/v1/{name}"
-        place, backoff, retries = f"{method} {path}", _FIRST_PAUSE, self.settings.retries
+        place = f"{method} {path}"
+        backoff = Backoff(self.settings.retries, _LONGEST_RETRY_AFTER, self._end)
         while (left := self._end - time.monotonic()) > 0:
             seconds = min(self.settings.timeout, left)
             timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
             outcome = yield Send(method, path, body, timeout)
 
-            asked = 0.0
+            retry_after = None
             if isinstance(outcome, httpx.Response):
                 if outcome.is_success and (answer := read_object(outcome)) is not None:
                     return answer
                 if outcome.status_code not in retried:
                     raise refusal(place, outcome)
-                asked = _retry_after(outcome.headers.get("retry-after", "0"))
+                retry_after = outcome.headers.get("retry-after")
 
-            pause = max(asked, backoff) * _jitter.uniform(1, 1.25)
-            if not retries or asked > _LONGEST_RETRY_AFTER or time.monotonic() + pause > self._end:
+            if (pause := backoff.pause(retry_after)) is None:
                 raise failure(UnavailableError, f"gave up on {place}", outcome)
             _log.warning("%s: %s; trying again in %.1f s", place, describe(outcome), pause)
             yield Pause(pause)
-            backoff, retries = min(2 * backoff, _LONGEST_PAUSE), retries - 1
         raise UnavailableError(f"gave up on {place}: the deadline has passed")
-
-
-def _retry_after(header: str) -> float:
-    """The header is either seconds or a date."""
-    try:
-        if header.isdecimal():
-            return float(header)
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0.0

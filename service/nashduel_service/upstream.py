@@ -1,0 +1,159 @@
+"""Calls an OpenAI-compatible server, such as a chat judge or an encoder, from any thread."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from nashduel_service.backoff import Backoff
+from nashduel_service.errors import InputError, shorten
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 5.0
+_LONGEST_RETRY_AFTER = 30.0
+_GLANCE_SECONDS = 0.05
+_BUSY = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+_REFUSED_INPUT = {
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+}
+
+
+class UpstreamError(Exception):
+    """The server gave no usable answer. The message holds no key, address or caller's text."""
+
+    def __init__(self, message: str, status: int | None = None, detail: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.detail = detail
+        """The server's own words, without the key. They may quote the input: keep out of logs."""
+
+    @property
+    def refused_input(self) -> bool:
+        """The server works, and will not take this input, as when it is too long."""
+        return self.status in _REFUSED_INPUT
+
+
+class _TransientError(UpstreamError):
+    retry_after: str | None = None
+
+
+class Upstream:
+    def __init__(
+        self,
+        url: str,
+        key: str | None = None,
+        *,
+        timeout: float = 30.0,
+        retries: int = 3,
+        concurrency: int = 8,
+        max_answer_bytes: int = 2**24,
+    ) -> None:
+        """`url` is the base, such as `http://host:8000/v1`. `timeout` is for each attempt."""
+        self.url = _base(url)
+        self._key = (key or "").strip()
+        # httpx would refuse it too, with the key in its message.
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError("a server's key must be one line of ASCII")
+        self._timeout, self._retries, self._max_answer_bytes = timeout, retries, max_answer_bytes
+        self._slots = threading.BoundedSemaphore(concurrency)
+        # Uncompressed, so that the bound on an answer is one on memory.
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers=headers | ({"authorization": f"Bearer {self._key}"} if self._key else {}),
+            timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=concurrency),
+            follow_redirects=False,
+        )
+
+    def post(
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        answer: type[T],
+        check: Callable[[], None] = lambda: None,
+    ) -> T:
+        """The answer, decoded by msgspec. `check` runs between attempts, and raises to stop."""
+        content, backoff = msgspec.json.encode(body), Backoff(self._retries, _LONGEST_RETRY_AFTER)
+        # A pause keeps its slot, so that a busy server gets fewer calls.
+        with self._slots:
+            while True:
+                check()
+                try:
+                    return _decode(self._attempt(path, content), answer)
+                except _TransientError as error:
+                    if (pause := backoff.pause(error.retry_after)) is None:
+                        raise
+                _sleep(pause, check)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _attempt(self, path: str, content: bytes) -> bytes:
+        end = time.monotonic() + self._timeout
+        try:
+            with self._http.stream("POST", path, content=content) as response:
+                body = self._read(response, end)
+        except httpx.TimeoutException:
+            raise _TransientError(f"no answer within {self._timeout:g} s") from None
+        except httpx.RequestError as error:
+            raise _TransientError(f"no connection ({type(error).__name__})") from None
+        if not response.is_success:
+            raise self._refusal(response, body)
+        return body
+
+    def _read(self, response: httpx.Response, end: float) -> bytes:
+        body = bytearray()
+        for part in response.iter_raw():
+            body += part
+            if len(body) > self._max_answer_bytes:
+                raise UpstreamError(f"an answer of more than {self._max_answer_bytes:,} bytes")
+            # httpx times each read alone, so a trickle would never run out of time.
+            if time.monotonic() > end:
+                raise httpx.ReadTimeout("")
+        return bytes(body)
+
+    def _refusal(self, response: httpx.Response, body: bytes) -> UpstreamError:
+        status = response.status_code
+        message = f"status {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        if status in _BUSY or response.is_server_error:
+            error = _TransientError(message, status)
+            error.retry_after = response.headers.get("retry-after")
+            return error
+        # Only these explain the input. Others may quote a part of the key.
+        words = body.decode(errors="replace") if status in _REFUSED_INPUT else ""
+        words = words.replace(self._key, "…") if self._key else words
+        return UpstreamError(message, status, shorten(" ".join(words.split()), 300))
+
+
+def _base(url: str) -> str:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InputError("a server's address must be like http://localhost:8080/v1")
+    if parsed.userinfo or parsed.query:
+        raise InputError("a server's address must hold no password or query; give a key apart")
+    return str(parsed).rstrip("/")
+
+
+def _decode(body: bytes, answer: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=answer)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise UpstreamError("an answer that is not in OpenAI's format") from None
+
+
+def _sleep(seconds: float, check: Callable[[], None]) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check()
+        time.sleep(min(left, _GLANCE_SECONDS))
