@@ -8,7 +8,7 @@ ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / -
 FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
-.PHONY: bench-service soak refusals fuzz
+.PHONY: bench-service soak refusals fuzz check-collapse check-trl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -49,6 +49,12 @@ misfit-level: $(VENV)/.installed-dev
 check-ray: $(VENV)/ray/.installed $(VENV)/tools
 	RAY_USAGE_STATS_ENABLED=0 $(ON_LOOPBACK) $(VENV)/ray/bin/pytest tests/slow/ray/check_ray.py
 
+check-collapse: $(VENV)/.installed-dev
+	$(BIN)/python examples/collapse --seeds 20 --figure $(VENV)/collapse.png
+
+check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
+	OMP_NUM_THREADS=1 NASHDUEL=$(abspath $(BIN))/nashduel $(VENV)/trl/bin/pytest tests/slow/trl/check_*.py
+
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
 
@@ -79,6 +85,14 @@ $(VENV)/ray/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --constraints requirements-dev.txt \
 		--editable ".[ray]" pytest
+	touch $@
+
+# So has TRL. A trainer needs only the client, so there is no JAX in it.
+$(VENV)/trl/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --seed --allow-existing --python $(BIN)/python $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python torch==2.13.0 "trl~=1.21" peft httpx pytest
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps --editable .
 	touch $@
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
