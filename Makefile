@@ -52,8 +52,8 @@ check-ray: $(VENV)/ray/.installed $(VENV)/tools
 check-collapse: $(VENV)/.installed-dev
 	$(BIN)/python examples/collapse --seeds 20 --figure $(VENV)/collapse.png
 
-check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
-	OMP_NUM_THREADS=1 NASHDUEL=$(abspath $(BIN))/nashduel $(VENV)/trl/bin/pytest tests/slow/trl/check_*.py
+check-trl: $(VENV)/trl/.installed
+	OMP_NUM_THREADS=1 $(VENV)/trl/bin/pytest --capture=no tests/slow/trl/check_*.py
 
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
@@ -87,12 +87,12 @@ $(VENV)/ray/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
 		--editable ".[ray]" pytest
 	touch $@
 
-# So has TRL. A trainer needs only the client, so there is no JAX in it.
-$(VENV)/trl/.installed: | $(BIN)/uv
+# So has TRL. PyTorch goes first and by pip, so that a CPU build is taken where pip is set up for one.
+$(VENV)/trl/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --seed --allow-existing --python $(BIN)/python $(@D)
 	$(@D)/bin/pip install --quiet torch==2.13.0
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python torch==2.13.0 "trl~=1.21" peft httpx pytest
-	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
+		--editable ".[text]" "trl==1.21.*" peft pytest
 	touch $@
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
