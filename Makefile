@@ -52,8 +52,9 @@ check-ray: $(VENV)/ray/.installed $(VENV)/tools
 check-collapse: $(VENV)/.installed-dev
 	$(BIN)/python examples/collapse --seeds 20 --figure $(VENV)/collapse.png
 
-check-trl: $(VENV)/trl/.installed
-	OMP_NUM_THREADS=1 $(VENV)/trl/bin/pytest --capture=no tests/slow/trl/check_*.py
+check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
+	OMP_NUM_THREADS=1 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
+		$(VENV)/trl/bin/pytest --capture=no tests/slow/trl/check_*.py
 
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
@@ -92,7 +93,7 @@ $(VENV)/trl/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --seed --allow-existing --python $(BIN)/python $(@D)
 	$(@D)/bin/pip install --quiet torch==2.13.0
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
-		--editable ".[text]" "trl==1.21.*" peft pytest
+		--editable . "trl==1.21.*" peft pytest
 	touch $@
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv

@@ -16,6 +16,8 @@ import pyarrow as pa
 from prometheus_client.parser import text_string_to_metric_families
 
 ARROW = {"Content-Type": "application/vnd.apache.arrow.stream"}
+# A check that runs in another environment names the project's own.
+COMMAND = os.environ.get("SERVICE_COMMAND") or Path(sys.executable).with_name("nashduel")
 
 
 class Server(NamedTuple):
@@ -40,7 +42,7 @@ class Server(NamedTuple):
 def serving(**settings):
     """A server that is ready. Settings are named as their variables, without the prefix."""
     named = {f"NASHDUEL_{name.upper()}": str(value) for name, value in settings.items()}
-    command = [Path(sys.executable).with_name("nashduel"), "serve", "--port", "0"]
+    command = [COMMAND, "serve", "--port", "0"]
     with tempfile.NamedTemporaryFile() as file:
         process, log = (
             subprocess.Popen(command, env=os.environ | named, stderr=file),
