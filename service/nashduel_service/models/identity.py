@@ -1,5 +1,7 @@
 """Opens the encoder that the operator configured, and checks that it is the one a model needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -8,7 +10,9 @@ import numpy as np
 from nashduel_service.errors import InputError, quote
 from nashduel_service.models.encoder import Encoder
 from nashduel_service.models.local import DEFAULT, LocalEncoder
-from nashduel_service.models.settings import EncoderSettings
+from nashduel_service.models.server import ServerEncoder
+from nashduel_service.models.settings import KEY_VARIABLE, EncoderSettings
+from nashduel_service.upstream import UpstreamError
 
 FEWEST_TOKENS, MOST_TOKENS = 16, 2**15
 # Half precision and other hardware stay above this cosine.
@@ -48,4 +52,21 @@ class Identity(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def open_encoder(settings: EncoderSettings, tokens: int, name: str = "") -> Encoder[Any]:
-    return LocalEncoder(settings.folder, tokens)
+    """`name` is for a server, where the settings give none."""
+    if not settings.url:
+        return LocalEncoder(settings.folder, tokens)
+    with as_input_error():
+        return ServerEncoder(settings.url, settings.model or name, tokens)
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """For a person who chose the server, and can mend it or choose another."""
+    try:
+        yield
+    except UpstreamError as error:
+        words = f" ({error.detail})" if error.detail else ""
+        raise InputError(
+            f"the embeddings server gave {error}{words}; check --encoder-url, --encoder-model "
+            f"and {KEY_VARIABLE}"
+        ) from None

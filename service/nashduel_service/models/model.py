@@ -37,7 +37,7 @@ class Model:
         """A hash of the model's folder."""
         self.kind: Kind = "preference" if isinstance(head, PreferenceHead) else "reward"
         self.dimensions: int = head.linear.in_features
-        self.prompt_dimensions: int = head.context.in_features
+        self.prompt_dimensions: int = head.asked.in_features
         self._graph, self._state = nnx.split(head)
         self._mean_prompt = np.asarray(head.prompts.centre[...])
 

@@ -32,14 +32,12 @@ class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dimensions: _Size
     prompt_dimensions: _SizeOrZero
     hidden: _Size
-    rank: _Size | None
-    """A reward head has none."""
+    rank: _Size
 
     def build(self, seed: int = 0) -> RewardHead:
-        sizes = self.dimensions, self.prompt_dimensions, self.hidden
-        if self.kind == "reward":
-            return RewardHead(*sizes, rngs=nnx.Rngs(seed))
-        return PreferenceHead(*sizes, self.rank or 1, rngs=nnx.Rngs(seed))
+        head = RewardHead if self.kind == "reward" else PreferenceHead
+        sizes = self.dimensions, self.prompt_dimensions, self.hidden, self.rank
+        return head(*sizes, rngs=nnx.Rngs(seed))
 
 
 class _Stamp(msgspec.Struct):

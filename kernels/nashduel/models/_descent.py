@@ -1,0 +1,142 @@
+"""The compiled steps of training: an epoch of several copies of a head, and their scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from nashduel import losses
+from nashduel.models.heads import RewardHead
+
+BATCH = 256
+_AVERAGING = 0.05
+_adam = optax.scale_by_adam(b2=0.99)
+_jit_for_graph = partial(jax.jit, static_argnums=0)
+
+
+class Pairs(NamedTuple):
+    """Tables of embeddings, and then one entry a pair. Without prompts, their table is (1, 0)."""
+
+    prompts: NDArray[Any]
+    responses: NDArray[Any]
+    prompt: NDArray[Any]
+    """A row of `prompts`."""
+    a: NDArray[Any]
+    """A row of `responses`."""
+    b: NDArray[Any]
+    label: NDArray[Any]
+    """The probability that `a` is the better. A tie is ½."""
+    weight: NDArray[Any]
+
+
+class State(NamedTuple):
+    """With one entry for each copy of the head."""
+
+    parameters: Any
+    average: Any
+    """A moving average of the parameters, which has less of the batches' noise."""
+    optimiser: Any
+
+
+class Scores(NamedTuple):
+    """Of the pairs that are in a fold."""
+
+    log_odds: Array
+    """From the copy that holds the pair out."""
+    held_out: Array
+    trained: Array
+    """The log loss of the copy that trains on them."""
+
+
+def log_odds(head: RewardHead, pairs: Pairs) -> Array:
+    """For each pair, that `a` is the better."""
+    found: Array = _all_log_odds(*nnx.split(head), in_float32(pairs))
+    return found
+
+
+def in_float32(pairs: Pairs) -> Pairs:
+    """With weights whose mean is 1, so that their unit changes nothing."""
+    pairs = pairs._replace(weight=pairs.weight / pairs.weight.mean())
+    floats = ("prompts", "responses", "label", "weight")
+    return pairs._replace(**{name: np.asarray(getattr(pairs, name), np.float32) for name in floats})
+
+
+@partial(jax.jit, static_argnums=1)
+def start(parameters: Any, copies: int) -> State:
+    stacked = jax.tree.map(lambda x: jnp.broadcast_to(x, (copies, *x.shape)), parameters)
+    return State(stacked, stacked, jax.vmap(_adam.init)(stacked))
+
+
+@_jit_for_graph
+def epoch(
+    graph: Any,
+    scalers: Any,
+    state: State,
+    pairs: Pairs,
+    fold: Array,
+    batches: Array,
+    rates: Array,
+    penalties: Array,
+) -> State:
+    """Copy k skips fold k. `rates` and `penalties` are those of the linear term, then the rest."""
+
+    def by_term(values: Array, tree: Any) -> Any:
+        return jax.tree.map_with_path(lambda at, x: values[int(at[0].key != "linear")] * x, tree)
+
+    def loss(parameters: Any, copy: Array, rows: Array) -> Array:
+        lead = _log_odds(nnx.merge(graph, parameters, scalers), pairs, rows)
+        each = losses.bradley_terry(lead, 0, pairs.label[rows], mask=fold[rows] != copy)
+        return jnp.mean(pairs.weight[rows] * each)
+
+    def step(state: State, copy: Array, rows: Array) -> State:
+        # The penalty is part of the loss, unlike AdamW's decay, so the optimum is a ridge fit's.
+        gradient = jax.grad(loss)(state.parameters, copy, rows)
+        gradient = optax.tree.add(gradient, by_term(penalties, state.parameters))
+        direction, optimiser = _adam.update(gradient, state.optimiser)
+        parameters = optax.apply_updates(state.parameters, by_term(-rates, direction))
+        average = optax.incremental_update(parameters, state.average, _AVERAGING)
+        return State(parameters, average, optimiser)
+
+    copies = jnp.arange(len(jax.tree.leaves(state)[0]))
+    together = jax.vmap(step, in_axes=(0, 0, None))
+    return lax.scan(lambda state, rows: (together(state, copies, rows), None), state, batches)[0]
+
+
+@_jit_for_graph
+def score(
+    graph: Any, scalers: Any, parameters: Any, pairs: Pairs, fold: Array, held_out: Array
+) -> Scores:
+    def of_batch(rows: Array) -> Array:
+        by_copy = jax.vmap(lambda own: _log_odds(nnx.merge(graph, own, scalers), pairs, rows))
+        found = by_copy(parameters)
+        return jnp.stack([found[fold[rows], jnp.arange(len(rows))], found[-1]], axis=-1)
+
+    found = _in_batches(of_batch, held_out)
+    each = losses.bradley_terry(found, 0, pairs.label[held_out, None])
+    return Scores(found[:, 0], *jnp.average(each, axis=0, weights=pairs.weight[held_out]))
+
+
+@_jit_for_graph
+def _all_log_odds(graph: Any, state: Any, pairs: Pairs) -> Array:
+    return _in_batches(partial(_log_odds, nnx.merge(graph, state), pairs), jnp.arange(len(pairs.a)))
+
+
+def _log_odds(head: RewardHead, pairs: Any, rows: Array) -> Array:
+    sides = jnp.stack([pairs.a[rows], pairs.b[rows]], axis=-1)
+    return head(pairs.prompts[pairs.prompt[rows]], pairs.responses[sides])[..., 0, 1]
+
+
+def _in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
+    """Unlike `lax.map` with a batch size, this compiles no second program for the remainder."""
+    found: Array = lax.map(function, jnp.resize(rows, (math.ceil(len(rows) / BATCH), BATCH)))
+    return found.reshape(-1, *found.shape[2:])[: len(rows)]
