@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from nashduel_service import backoff
 from nashduel_service.client import Client, ServiceError, UnavailableError, retries
 from nashduel_service.client.steps import Pause
 
@@ -38,6 +39,7 @@ def pauses(monkeypatch):
     monkeypatch.setattr(retries, "Pause", lambda seconds: taken.append(seconds) or Pause(0))
     clock = SimpleNamespace(monotonic=lambda: sum(taken), time=lambda: sum(taken))
     monkeypatch.setattr(retries, "time", clock)
+    monkeypatch.setattr(backoff, "time", clock)
     return taken
 
 
