@@ -1,0 +1,37 @@
+"""A trainer's prompts and completions, as the plain texts that a judge reads."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nashduel_service.errors import InputError, quote
+
+Message = Mapping[str, Any]
+Said = str | Sequence[Message]
+
+
+def as_text(said: Said, speaker: str) -> str:
+    """A transcript, in which one message from the usual `speaker` is its content alone.
+
+    Chats in files are read the same way, so a trained model is served what it was trained on.
+    """
+    if isinstance(said, str):
+        return said
+    try:
+        turns = [(message["role"], _words(message)) for message in said]
+    except (KeyError, TypeError):
+        raise InputError(
+            f"{quote(said)} is neither a text nor a list of messages with a role and content"
+        ) from None
+    if len(turns) == 1 and turns[0][0] == speaker:
+        return turns[0][1]
+    return "\n\n".join(f"{role}: {words}" for role, words in turns)
+
+
+def _words(message: Message) -> str:
+    content, calls = message.get("content") or "", message.get("tool_calls")
+    if not isinstance(content, str):
+        if others := [part["type"] for part in content if part["type"] != "text"]:
+            raise InputError(f"a message holds {quote(others[0])}, and a judge reads only text")
+        content = "".join(part["text"] for part in content)
+    return content + (json.dumps(calls, ensure_ascii=False, separators=(",", ":")) if calls else "")

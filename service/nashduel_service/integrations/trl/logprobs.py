@@ -1,0 +1,87 @@
+"""Sequence log-probabilities, which TRL does not hand to a reward function.
+
+They come from the trainer's own tokenising and scoring, so the chat template, the temperature, the
+end-of-sequence token and the precision are those of its loss.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nashduel_service.errors import InputError
+from nashduel_service.integrations.chats import Said
+
+# With these the tokens are not one plain continuation of the prompt, or may not be.
+_UNSUPPORTED = ("tools", "environment_factories", "rollout_func")
+
+
+class Sequences:
+    """One process's prompts and completions, padded as the trainer pads them."""
+
+    def __init__(
+        self, trainer: Any, prompts: Sequence[Said], completion_ids: Sequence[Sequence[int]]
+    ) -> None:
+        import torch
+
+        for name in _UNSUPPORTED:
+            if getattr(trainer, name, None):
+                raise InputError(
+                    f"with {name}, a response's log-probability cannot be computed; "
+                    'only objective="win_rate" without tau does without it'
+                )
+        self._trainer = trainer
+        before, seen = self._padded(trainer._tokenize_prompts(list(prompts))[0], "left")
+        after, self._real = self._padded(completion_ids, "right")
+        self._ids, self._mask = torch.cat([before, after], 1), torch.cat([seen, self._real], 1)
+
+    def under_policy(self) -> list[float]:
+        return self._under(self._trainer.model)
+
+    def under_reference(self) -> list[float]:
+        from trl.trainer.utils import use_adapter
+
+        trainer = self._trainer
+        if trainer.ref_model is not None:
+            return self._under(trainer.ref_model)
+        # With PEFT it is the model without its adapter, or with TRL's copy of the first one.
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        with use_adapter(model, "ref" if "ref" in model.peft_config else None):
+            return self._under(trainer.model)
+
+    def _under(self, model: Any) -> list[float]:
+        import torch
+
+        trainer, args = self._trainer, self._trainer.args
+        training = trainer.model.training
+        batch = args.per_device_train_batch_size if training else args.per_device_eval_batch_size
+        with torch.no_grad(), _evaluating(model):
+            tokens = trainer._get_per_token_logps_and_entropies(
+                model, self._ids, self._mask, self._real.size(1), batch_size=batch
+            )[0]
+        # Summed on the host, since some accelerators have no float64.
+        sums: list[float] = tokens.masked_fill(self._real == 0, 0).cpu().double().sum(1).tolist()
+        return sums
+
+    def _padded(self, rows: Sequence[Sequence[int]], side: str) -> tuple[Any, Any]:
+        import torch
+        from trl.trainer.utils import pad
+
+        trainer = self._trainer
+        ids = [torch.tensor(row, dtype=torch.long) for row in rows]
+        ones = [torch.ones_like(row) for row in ids]
+        padded, mask = (
+            pad(tensors, value, side, trainer.pad_to_multiple_of).to(trainer.accelerator.device)
+            for tensors, value in ((ids, trainer._tokenizer.pad_token_id), (ones, 0))
+        )
+        return padded, mask
+
+
+@contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    """`disable_dropout` misses the dropout that is no module, such as attention's."""
+    training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(training)

@@ -1,0 +1,164 @@
+"""The callable that TRL is given."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any
+
+from nashduel_service.client import Client, Prompt
+from nashduel_service.client.schema import RewardResult
+from nashduel_service.errors import InputError, quote
+from nashduel_service.integrations.chats import Said, as_text
+from nashduel_service.integrations.trl import settings
+from nashduel_service.integrations.trl.groups import Group, Row, score_across, split
+from nashduel_service.integrations.trl.logprobs import Sequences
+from nashduel_service.integrations.trl.metrics import metrics_of
+from nashduel_service.integrations.trl.objective import Objective
+
+LogMetric = Callable[[str, float], None]
+
+_log = logging.getLogger("nashduel_service.integrations.trl")
+
+
+@dataclass(eq=False)
+class GroupReward(Objective):
+    """Rewards each group of completions by an `objective`, through a service that has a judge.
+
+    reward = GroupReward(Client(url), objective="preference_matching")
+    GRPOTrainer(model, reward, GRPOConfig(**reward.settings(GRPOConfig)), dataset).train()
+    """
+
+    client: Client = field(default_factory=Client)
+    _: KW_ONLY
+    group_size: int | None = None
+    """Only for a caller that is not a GRPO or RLOO trainer, such as the asynchronous trainer."""
+    _has_scored: bool = field(default=False, init=False, repr=False)
+
+    @property
+    def __name__(self) -> str:
+        """What TRL calls this reward in its log."""
+        return self.objective
+
+    def settings(self, config: type) -> dict[str, Any]:
+        """The keywords for `GRPOConfig` or `RLOOConfig` that keep the objective."""
+        return settings.settings_for(self, config)
+
+    def __call__(
+        self,
+        prompts: Sequence[Said],
+        completions: Sequence[Said],
+        completion_ids: Sequence[Sequence[int]],
+        log_metric: LogMetric | None = None,
+        **columns: Any,
+    ) -> list[float | None]:
+        """One reward a completion, or None for every completion of a group that has failed."""
+        # TRL does not pass its trainer, but this is one of the trainer's methods.
+        trainer: Any = getattr(log_metric, "__self__", None)
+        if hasattr(trainer, "num_generations_eval"):
+            settings.check(self, trainer.args)
+            training = trainer.model.training
+            size = trainer.num_generations if training else trainer.num_generations_eval
+        else:
+            trainer, size = None, self._size_without_trainer()
+
+        rows = self._rows(trainer, prompts, completions, completion_ids, columns)
+        score = partial(self._score, log_metric or (lambda name, value: None))
+        # Every process has as many rows, so all take the same branch.
+        if trainer is None or len(rows) % size == 0:
+            return score(split(rows, size))
+        from accelerate.utils import gather_object
+
+        return score_across(rows, size, score, trainer.accelerator.process_index, gather_object)
+
+    def _size_without_trainer(self) -> int:
+        if self.needs_policy:
+            raise InputError(
+                f"{self.objective} needs log-probabilities here, so GRPOTrainer or RLOOTrainer "
+                'must call it, with log_metric; only objective="win_rate" without tau needs none'
+            )
+        if self.group_size is None or self.group_size < 1:
+            raise InputError("outside GRPOTrainer and RLOOTrainer, give the reward a group_size")
+        return self.group_size
+
+    def _rows(
+        self,
+        trainer: Any,
+        prompts: Sequence[Said],
+        completions: Sequence[Said],
+        completion_ids: Sequence[Sequence[int]],
+        columns: Mapping[str, Any],
+    ) -> list[Row]:
+        texts = [as_text(completion, "assistant") for completion in completions]
+        asked = [as_text(prompt, "user") for prompt in prompts]
+        opponents = self._opponents(columns) if self.opponents else [[] for _ in texts]
+        policy: Sequence[float | None] = [None] * len(texts)
+        reference = policy
+        if self.needs_policy:
+            sequences = Sequences(trainer, prompts, completion_ids)
+            policy = sequences.under_policy()
+            if self.needs_reference:
+                reference = sequences.under_reference()
+        cells = zip(
+            asked, texts, map(len, completion_ids), policy, reference, opponents, strict=True
+        )
+        return [Row(*row) for row in cells]
+
+    def _opponents(self, columns: Mapping[str, Any]) -> list[list[str]]:
+        lists = columns.get(self.opponents or "")
+        if lists is None or any(not row or isinstance(row, str) for row in lists):
+            raise InputError(
+                f"the data set's column {quote(self.opponents)} must give each prompt a list of "
+                "responses drawn from the reference"
+            )
+        return [[as_text(response, "assistant") for response in row] for row in lists]
+
+    def _score(self, log_metric: LogMetric, groups: Sequence[Group]) -> list[float | None]:
+        # A lone completion, as in some evaluations, has nothing to be compared with.
+        if not groups or len(groups[0]) + len(groups[0][0].opponents) == 1:
+            return [None] * len(groups)
+        answer = self.client.rewards(
+            map(self._prompt, groups), on_error="report", **self._request()
+        )
+        errors = [result["error"] for result in answer["results"] if "error" in result]
+        refusals = [f"{error['field']}: {error['message']}" for error in errors]
+        # One bad group must not end a long run, but a run that can score nothing must not start.
+        if len(refusals) == len(groups) and not self._has_scored:
+            raise InputError(f"the service refused every group ({refusals[0]})")
+        self._has_scored = True
+        if refusals:
+            _log.warning("the service refused %d groups (%s)", len(refusals), refusals[0])
+
+        rewards: list[float | None] = []
+        for group, result in zip(groups, answer["results"], strict=True):
+            scored = None if "error" in result else self._rewards(group, result)
+            rewards += scored or [None] * len(group)
+            for name, value in metrics_of(group, result, scored).items():
+                log_metric(f"nashduel/{name}", value)
+        return rewards
+
+    def _prompt(self, group: Group) -> Prompt:
+        opponents = group[0].opponents
+        prompt: Any = {
+            "prompt": group[0].prompt,
+            "texts": [row.text for row in group] + opponents,
+        }
+        if opponents:
+            prompt["opponents"] = [0] * len(group) + [1] * len(opponents)
+        elif self.objective != "win_rate":
+            prompt["policy_logprobs"] = [row.log_policy for row in group]
+            if self.needs_reference:
+                prompt["reference_logprobs"] = [row.log_reference for row in group]
+        if self.length_penalty:
+            prompt["lengths"] = [row.tokens for row in group]
+        return prompt
+
+    def _rewards(self, group: Group, result: RewardResult) -> list[float] | None:
+        """None unless every member has one: TRL would count a lone None as 0."""
+        rewards = [
+            reward - self.kl_coefficient * row.log_ratio
+            for row, reward in zip(group, result["rewards"], strict=False)  # opponents come last
+            if reward is not None and math.isfinite(row.log_ratio)
+        ]
+        return rewards if len(rewards) == len(group) else None
