@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from nashduel_service.client import Client, Prompt
 from nashduel_service.client.schema import RewardResult
@@ -140,7 +140,7 @@ class GroupReward(Objective):
 
     def _prompt(self, group: Group) -> Prompt:
         opponents = group[0].opponents
-        prompt: Any = {
+        prompt: dict[str, Any] = {
             "prompt": group[0].prompt,
             "texts": [row.text for row in group] + opponents,
         }
@@ -152,7 +152,7 @@ class GroupReward(Objective):
                 prompt["reference_logprobs"] = [row.log_reference for row in group]
         if self.length_penalty:
             prompt["lengths"] = [row.tokens for row in group]
-        return prompt
+        return cast(Prompt, prompt)
 
     def _rewards(self, group: Group, result: RewardResult) -> list[float] | None:
         """None unless every member has one: TRL would count a lone None as 0."""
