@@ -54,7 +54,7 @@ check-collapse: $(VENV)/.installed-dev
 
 check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
 	OMP_NUM_THREADS=1 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
-		$(VENV)/trl/bin/pytest --capture=no tests/slow/trl/check_*.py
+		$(VENV)/trl/bin/pytest -rP --show-capture=stdout tests/slow/trl/check_*.py
 
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
