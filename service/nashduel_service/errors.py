@@ -41,6 +41,13 @@ class InputError(ValueError):
         return InputError, (self.fault, self.source)
 
 
+class JudgeDownError(Exception):
+    """The judge cannot be used at all. The message holds no key, address or caller's text."""
+
+    def __str__(self) -> str:
+        return f"the judge is not working: {super().__str__()}"
+
+
 def shorten(text: str, length: int = _LONGEST_QUOTE) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 

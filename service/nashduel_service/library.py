@@ -12,6 +12,8 @@ from nashduel_service.data.files.blocks import Reading
 from nashduel_service.data.files.recognise import check_roles
 from nashduel_service.data.files.shards import Shards
 from nashduel_service.data.files.sources import Piece, Source, Unread
+from nashduel_service.data.files.spoken import text_columns
+from nashduel_service.data.files.unpack import STANDARD_INPUT
 from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
@@ -19,6 +21,8 @@ from nashduel_service.data.pooling.tables import extra_roles, pool_table
 from nashduel_service.engine.device import computes_in_calling_thread
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
+from nashduel_service.judges.docket import Docket
+from nashduel_service.judges.files import FileJudge
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.leaderboard.board import rank
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
@@ -43,10 +47,22 @@ class Input:
     def shards(self) -> Shards:
         return Shards(self.data)
 
-    def open(self) -> Source:
+    def open(self, judged: bool = False, **columns: str) -> Source:
         check_roles(self.columns)
-        reading = Reading(self.columns, self.encoding, advance=partial(self.progress, "Reading"))
-        return Source(self.shards.blocks(reading), len(self.shards.files))
+        chosen = {**self.columns, **columns}
+        reading = Reading(chosen, self.encoding, advance=partial(self.progress, "Reading"))
+        return Source(self.shards.blocks(reading), len(self.shards.files), judged)
+
+    def open_for_judge(self) -> Source:
+        """A table's columns of texts come before its columns of ids and names."""
+        source = self.open(judged=True)
+        better = source.columns and text_columns(source.columns, source.ignored, self.columns)
+        if not better:
+            return source
+        if STANDARD_INPUT in map(str, self.shards.files):
+            named = (f"--column {role}={header}" for role, header in better.items())
+            raise InputError(f"a judge reads texts; add {' '.join(named)}")
+        return self.open(True, **better)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -63,8 +79,9 @@ def run_on(
     data: Input,
     options: Mapping[str, Any],
     responses: Input | None = None,
+    docket: Docket | None = None,
 ) -> tuple[Answer, Source]:
-    answers, source = stream_on(operation, data, options, responses)
+    answers, source = stream_on(operation, data, options, responses, docket)
     return reduce(Answer.__add__, answers), source
 
 
@@ -73,19 +90,22 @@ def stream_on(
     data: Input,
     options: Mapping[str, Any],
     responses: Input | None = None,
+    docket: Docket | None = None,
 ) -> tuple[Iterator[Answer], Source]:
     """One answer for each piece of the input, in its order, computed as they are taken.
 
-    `options` override those of a saved request. `responses` has one row a response.
+    `options` override those of a saved request. `responses` has one row a response. With a
+    `docket`, its judge compares the input's texts.
     """
     with data.named_in_errors():
-        source = data.open()
+        source = data.open_for_judge() if docket else data.open()
     parsed = _parse(operation.options, options, source, data)
     table = _read_responses(responses, parsed.on_error == "report") if responses else None
     # The misfit test is of all prompts together.
     whole = getattr(parsed, "misfit", False)
     pieces = [source.whole] if whole else source.pieces(partial(data.progress, "Solving"))
-    return _answers(operation, pieces, parsed, data, table), source
+    judge = docket and FileJudge(docket, bool(source.columns), partial(data.progress, "Judging"))
+    return _answers(operation, pieces, parsed, data, table, judge), source
 
 
 def _answers(
@@ -94,19 +114,23 @@ def _answers(
     options: Options,
     data: Input,
     table: Responses | None,
+    judge: FileJudge | None,
 ) -> Iterator[Answer]:
     report = options.on_error == "report"
 
     def solve(placed: tuple[int, Piece]) -> Answer:
         start, (prompts, first_rows, dropped_rows) = placed
         with _counted_from(start):
+            prompts = judge.take(prompts, operation.needs(options), report) if judge else prompts
             prompts = table.join(prompts, report) if table else prompts
+            if judge:
+                prompts = judge.hear(operation.admit(prompts, options, report), options.max_pairs)
             answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
         answer.summary.dropped_rows += dropped_rows
         return answer
 
-    # A watcher and a table of responses keep track of what they have seen, so they take turns.
-    parallel = computes_in_calling_thread() and not (operation.watch or table)
+    # A watcher, a table and a judge keep track of what they have seen, so pieces take turns.
+    parallel = computes_in_calling_thread() and not (operation.watch or table or judge)
     with data.named_in_errors():
         for answer in map_in_order(solve, _read(pieces, report), parallel):
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))

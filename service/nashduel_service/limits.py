@@ -23,10 +23,16 @@ class Limits:
     """The pairs within each ranking or list of scores, summed over a request."""
     drawn_bytes: int = 128 * 2**20
     """The draws of a request, each at the length of its prompt's longest name and 26 more."""
+    judge_calls: int = 4096
+    """Of a request: two for each pair with a chat judge, or one for each text with a model."""
+    text_length: int = 100_000
+    """The characters of a prompt's text, or of a response's."""
     request_timeout: float = 60.0
     """The seconds from a request's headers to its answer."""
     bytes_in_flight: int = 512 * 2**20
     """The bodies and answers held at once. More get status 429."""
+    judge_calls_in_flight: int = 16_384
+    """The judge's calls that are waiting or running. More get status 429."""
     queued_requests: int = 1024
     """The requests waiting in each lane but the large one. More get status 429."""
     queued_large_requests: int = 32

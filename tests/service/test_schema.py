@@ -33,6 +33,8 @@ def test_the_examples_work_and_their_answers_fit_the_schema(client, post, name):
         prompts = options.pop("prompts")
         for prompt in prompts:
             schema.Prompt.model_validate(prompt)
+        if any("texts" in prompt for prompt in prompts):
+            continue  # They need a judge, and are run with one among its tests.
         answer = post(*prompts, {}, to=name, on_error="report", **options)
         *results, failure = answer["results"]
         Failure.model_validate(failure, strict=True)

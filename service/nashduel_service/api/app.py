@@ -17,18 +17,29 @@ from nashduel_service.api.openapi import Published
 from nashduel_service.api.problems import answer_with_problems
 from nashduel_service.api.readiness import Readiness
 from nashduel_service.api.status import add_status_routes
+from nashduel_service.judges.docket import Docket
+from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.settings import CACHE_BYTES
+from nashduel_service.judges.stores import Cache
 from nashduel_service.limits import Limits
 from nashduel_service.operations.catalogue import CALLS, OPERATIONS
 
 
 def create_app(
-    limits: Limits | None = None, keys: Keys | None = None, readiness: Readiness | None = None
+    limits: Limits | None = None,
+    keys: Keys | None = None,
+    readiness: Readiness | None = None,
+    judge: Judge | None = None,
+    judge_cache_bytes: int = CACHE_BYTES,
 ) -> FastAPI:
     """Without `keys` anyone is served, and without `readiness` it is ready at once."""
     limits, metrics, package = limits or Limits(), Metrics(), metadata("nashduel")
+    docket = judge and Docket(judge, Cache(judge_cache_bytes), limits.judge_calls_in_flight)
+    if docket:
+        metrics.watch(docket)
     published, intakes = Published(), {}
     for name, operation in OPERATIONS.items():
-        intakes[name] = operation_intake(operation, limits)
+        intakes[name] = operation_intake(operation, limits, docket)
         published.add_operation(name, operation)
     for name, call in CALLS.items():
         intakes[name] = call_intake(call, limits)
@@ -49,7 +60,7 @@ def create_app(
         # Its spans would hold the messages of errors, which quote callers' data.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    add_status_routes(app, limits, readiness or Readiness(), metrics)
+    add_status_routes(app, limits, readiness or Readiness(), metrics, judge)
     answer_with_problems(app)
     # FastAPI keeps the schema that it returns here.
     published.complete(app.openapi())

@@ -13,7 +13,7 @@ from nashduel_service.api.formats import Envelope
 from nashduel_service.api.intake import Intake
 from nashduel_service.api.lanes import Lane
 from nashduel_service.api.metrics import Metrics
-from nashduel_service.api.tasks import LaneName, Reply, Task
+from nashduel_service.api.tasks import LaneName, Reply, Task, Wait
 from nashduel_service.limits import Limits
 
 # Most requests are answered sooner than this, and are spared the cost of being watched.
@@ -55,17 +55,22 @@ class Endpoint:
         envelope = Envelope.of(headers, scope["query_string"])
         declared = headers.get(b"content-length", b"")
         self._admit(request, int(declared) if declared.isdigit() else 0)
-        step: Reply | Task | None = None
+        step: Reply | Task | Wait | None = None
         try:
             async with asyncio.timeout(self._limits.request_timeout):
                 step = self._intake(await self._read(request, receive), envelope)
                 with _Watch(receive):
                     while not isinstance(step, Reply):
                         self._admission.reserve(request, step.size)
-                        step = await self._lanes[step.lane].run(step)
+                        if isinstance(step, Task):
+                            step = await self._lanes[step.lane].run(step)
+                        else:
+                            step = await step.wait()
                 return step
         except TimeoutError:
             late = f"took over {self._limits.request_timeout:g} s; send fewer prompts at a time"
+            if isinstance(step, Wait):
+                step.time_out()
             if step is None:
                 raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, f"the body {late}") from None
             raise HTTPException(HTTPStatus.GATEWAY_TIMEOUT, f"the request {late}") from None

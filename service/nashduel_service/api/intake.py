@@ -13,6 +13,7 @@ from nashduel_service.api.orders import SMALL_BYTES, SMALL_PROMPTS, Order
 from nashduel_service.api.single import Bulk, Step, open_bulk
 from nashduel_service.api.tasks import Task
 from nashduel_service.data.decode import split_request
+from nashduel_service.judges.docket import Docket
 from nashduel_service.limits import Limits
 from nashduel_service.operations.call import Call
 from nashduel_service.operations.operation import Operation
@@ -20,18 +21,19 @@ from nashduel_service.operations.operation import Operation
 Intake: TypeAlias = Callable[[bytes, Envelope], Task]
 
 
-def operation_intake(operation: Operation[Any], limits: Limits) -> Intake:
+def operation_intake(operation: Operation[Any], limits: Limits, docket: Docket | None) -> Intake:
+    order_of = partial(Order.of, operation, limits, docket)
     # No prompt in a body of this size can have too many values.
     small_bytes = min(SMALL_BYTES, limits.prompt_values)
 
     @lru_cache(256)
     def order_for(options: bytes, envelope: Envelope) -> Order:
         """Requests with the same options get the same order, which is what merges them."""
-        return Order.of(operation, envelope.options(msgspec.json.decode(options)), limits)
+        return order_of(envelope.options(msgspec.json.decode(options)))
 
     def take(body: bytes, envelope: Envelope) -> Task:
         if len(body) > small_bytes or envelope.arrow_body:
-            return Step("opening", len(body), partial(open_bulk, operation, limits, body, envelope))
+            return Step("opening", len(body), partial(open_bulk, order_of, limits, body, envelope))
         texts, given = split_request(body, limits.prompts)
         order = order_for(msgspec.json.encode(given), envelope)
         if envelope.writer is not JSON_WRITER or not 0 < len(texts) <= SMALL_PROMPTS:

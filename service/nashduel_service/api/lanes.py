@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 
 from nashduel_service.api.metrics import Metrics
 from nashduel_service.api.problems import BusyError
-from nashduel_service.api.tasks import LaneName, Outcome, Reply, Task
+from nashduel_service.api.tasks import LaneName, Outcome, Reply, Task, Wait
 from nashduel_service.engine.interruption import AbandonedError, abandoned
 from nashduel_service.errors import InputError
 from nashduel_service.limits import Limits
@@ -31,7 +31,7 @@ _MOST_MERGED = 128
 @dataclass(eq=False, slots=True)
 class _Job:
     task: Task
-    future: asyncio.Future[Reply | Task]
+    future: asyncio.Future[Reply | Task | Wait]
     queued_at: float
 
 
@@ -64,7 +64,7 @@ class Lane:
         self._merged = metrics.batch_requests.labels(name)
         self._duration = metrics.batch_duration.labels(name)
 
-    async def run(self, task: Task) -> Reply | Task:
+    async def run(self, task: Task) -> Reply | Task | Wait:
         loop = asyncio.get_running_loop()
         job = _Job(task, loop.create_future(), time.monotonic())
         self._enqueue(job)
@@ -177,7 +177,7 @@ def _outcomes(tasks: Sequence[Task]) -> Sequence[Outcome]:
     return [_outcomes([task])[0] for task in tasks]
 
 
-def _settle(future: asyncio.Future[Reply | Task], outcome: Outcome) -> None:
+def _settle(future: asyncio.Future[Reply | Task | Wait], outcome: Outcome) -> None:
     if future.done():
         return
     if isinstance(outcome, Exception):

@@ -73,7 +73,7 @@ class Small(Task):
             cost.check(order.limits)
         except InputError as error:
             return InputError(error.fault)
-        if fault or lane_for(cost) != "small":
+        if fault or cost.judged or lane_for(cost) != "small":
             return Bulk.of_texts(order, self._texts, self._bytes, JSON_WRITER)
         if track_width(cost) != self._width:
             return Small(order, self._texts, self._bytes, track_width(cost))

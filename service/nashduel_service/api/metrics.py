@@ -1,12 +1,13 @@
 """The Prometheus metrics. No label takes its value from a caller's text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from nashduel_service.engine.compilation import compilation_seconds, compilations
+from nashduel_service.judges.docket import Docket
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -72,10 +73,40 @@ class Metrics:
             ["operation"],
             registry=registry,
         )
+        self._judge_calls = _JudgeCalls()
+        registry.register(self._judge_calls)
+        self._judge_calls_in_flight = Gauge(
+            "nashduel_judge_calls_in_flight", "Calls waiting or running.", registry=registry
+        )
+        self._judge_duration = Histogram(
+            "nashduel_judge_duration_seconds",
+            "The time of a chat judge's call with its retries, or of a model's batch.",
+            registry=registry,
+            buckets=_SECONDS,
+        )
         self.ready = Gauge("nashduel_ready", "1 while the service is ready.", registry=registry)
         registry.register(_Compilations())
         # nashduel_process_resident_memory_bytes, nashduel_process_cpu_seconds_total and so on.
         ProcessCollector(namespace="nashduel", registry=registry)
+
+    def watch(self, docket: Docket) -> None:
+        self._judge_calls.outcomes = docket.outcomes
+        self._judge_calls_in_flight.set_function(lambda: docket.in_flight)
+        docket.timed = self._judge_duration.observe
+
+
+class _JudgeCalls(Collector):
+    outcomes: Mapping[str, int] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        family = CounterMetricFamily(
+            "nashduel_judge_calls_total",
+            "Calls to the judge, and those that the cache or another request spared.",
+            labels=["outcome"],
+        )
+        for outcome, count in self.outcomes.items():
+            family.add_metric([outcome], count)
+        yield family
 
 
 class _Compilations(Collector):

@@ -26,7 +26,7 @@ _REFUSALS = {
     415: "The body has a Content-Encoding, or a type that this endpoint does not take",
     422: "Bad input, or more work than the limits allow",
     429: "The service is busy, and did not start the request",
-    503: "The service is starting or stopping",
+    503: "The service is starting or stopping, or its judge is down",
     504: "The request did not finish in time",
 }
 
@@ -54,6 +54,7 @@ class Published:
         route = self._add(name, operation.description, request, answer, examples)
         route["requestBody"]["content"][ARROW] = _stream("Options go in the query string.")
         route["responses"]["200"]["content"][ARROW] = _stream("The summary is in its metadata.")
+        route["responses"] |= refusals(503)
         route["parameters"] = [
             {"name": option, "in": "query", "description": _IN_QUERY, "schema": schema}
             for option, schema in _in_query(operation.options).items()

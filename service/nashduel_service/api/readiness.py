@@ -13,6 +13,7 @@ from nashduel_service.engine.buckets import shapes
 from nashduel_service.engine.device import default_device
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError, quote
+from nashduel_service.judges.judge import Judge
 from nashduel_service.operations.catalogue import OPERATIONS
 from nashduel_service.operations.operation import Operation
 
@@ -20,14 +21,16 @@ _log = logging.getLogger(__name__)
 
 
 class Readiness:
-    def __init__(self, operations: Sequence[str] = (), responses: int = 0) -> None:
+    def __init__(
+        self, operations: Sequence[str] = (), responses: int = 0, judge: Judge | None = None
+    ) -> None:
         """The service is ready once `operations` have been compiled for up to `responses`."""
         for name in operations:
             if name not in OPERATIONS:
                 raise InputError(f"cannot warm {quote(name)}; choose from {', '.join(OPERATIONS)}")
         self._operations = [OPERATIONS[name] for name in operations] if responses else []
-        self._responses = responses
-        self._warm = not self._operations
+        self._responses, self._judge = responses, judge if responses else None
+        self._warm = not (self._operations or self._judge)
         self._stopping = False
 
     @property
@@ -38,6 +41,8 @@ class Readiness:
         started = time.perf_counter()
         jobs = product(self._operations, shapes(self._responses, default_device().chunk_cells))
         list(map_in_order(lambda job: _rehearse(job[0], *job[1]), list(jobs)))
+        if self._judge:
+            self._judge.warm_up(self._responses)
         self._warm = True
         _log.info("ready", extra={"fields": {"seconds": round(time.perf_counter() - started, 1)}})
 

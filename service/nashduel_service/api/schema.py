@@ -52,6 +52,10 @@ class _NamedForms(_Input):
     id: Name | None = None
     responses: Annotated[list[Name], Field(max_length=MAX_RESPONSES)] | None = None
     """The order of every vector. By default as they first appear, or "0", "1", … in a matrix."""
+    prompt: str | None = None
+    """The prompt's text, for the judge."""
+    texts: Annotated[list[str], Field(max_length=MAX_RESPONSES)] | None = None
+    """Each response's text, if the service has a judge. Equal texts are judged once, and tie."""
     rankings: list[list[Name | list[Name]]] | None = None
     """Each ranking lists responses from best to worst. An inner list is a tie."""
     comparisons: list[Comparison] | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,7 @@ from msgspec import Raw
 
 from nashduel_service.api.admission import check_size
 from nashduel_service.api.formats import Envelope, Writer
+from nashduel_service.api.judging import Judging
 from nashduel_service.api.orders import (
     COMMON_WIDTH,
     MEDIUM_WIDTH,
@@ -30,10 +31,10 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
+from nashduel_service.judges.cases import Answers, Cases, with_matrices
 from nashduel_service.limits import Limits
-from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.results import Summary
-from nashduel_service.ragged import Runs
+from nashduel_service.ragged import Floats, Runs
 
 # Beyond this many values, a piece is let go once it is checked, and read again in its turn.
 _VALUES_KEPT = 2**22
@@ -63,6 +64,8 @@ class Bulk(Task):
     size: int
     lane: LaneName
     width: int = COMMON_WIDTH
+    verdicts: Mapping[int, Floats] | None = None
+    """The matrix of each prompt that the judge took, once it has answered."""
 
     def __post_init__(self) -> None:
         self.kernels = self.order.variant, self.width
@@ -82,6 +85,8 @@ class Bulk(Task):
                 return [replace(self, lane="large")]
             if track_width(cost) != self.width:
                 return [replace(self, width=track_width(cost))]
+        if cost.judged and not self.verdicts:
+            return [self._judging(checked)]
         modest &= cost.responses <= MEDIUM_WIDTH
         encoded, summaries = zip(*map_in_order(self._answer, checked, modest), strict=True)
         summary = sum(summaries[1:], summaries[0])
@@ -105,19 +110,41 @@ class Bulk(Task):
             raise InputError(prompts.faults[0])
         return prompts, self.order.costs(prompts.batch, Runs.whole(len(prompts.batch)))[0]
 
+    def _prompts(self, checked: _Checked) -> Validated:
+        return checked.prompts or self._read(checked.piece)[0]
+
+    def _judging(self, checked: Sequence[_Checked]) -> Judging:
+        """Only the cases are held while the judge works. The request is then read again."""
+        docket, batches = self.order.docket, (self._prompts(piece).batch for piece in checked)
+        assert docket is not None
+        cases = Cases(docket.judge, batches, self.order.options.max_pairs)
+
+        def go_on(answers: Answers) -> Task:
+            return replace(self, verdicts=cases.matrices(answers))
+
+        def then(answers: Answers) -> Task:
+            return Step(self.lane, self.size, partial(go_on, answers))
+
+        # The texts are now held twice: in the body, and in the cases.
+        return Judging(docket, cases.questions, then, 2 * self.size)
+
     def _answer(self, checked: _Checked) -> tuple[Any, Summary]:
-        prompts = checked.prompts or self._read(checked.piece)[0]
+        prompts = self._prompts(checked)
+        if self.verdicts:
+            prompts = prompts._replace(batch=with_matrices(self.verdicts, prompts.batch))
         answer = self.order.operation.run_admitted(prompts, self.order.options)
         return self.writer.encode(answer), answer.summary
 
 
-def open_bulk(operation: Operation[Any], limits: Limits, body: bytes, envelope: Envelope) -> Task:
+def open_bulk(
+    order_of: Callable[[dict[str, Any]], Order], limits: Limits, body: bytes, envelope: Envelope
+) -> Task:
     """Refuse what a glance at a body can refuse, so that it need not wait behind large work."""
     if not envelope.arrow_body:
         texts, given = split_request(body, limits.prompts)
-        order = Order.of(operation, envelope.options(given), limits)
+        order = order_of(envelope.options(given))
         return Bulk.of_texts(order, texts, len(body), envelope.writer)
-    order = Order.of(operation, envelope.options({}), limits)
+    order = order_of(envelope.options({}))
     rows, size = measure(body)
     check_limit(rows, limits.prompts, "prompts")
     check_size(size, limits.body_bytes, "once decompressed, a body")

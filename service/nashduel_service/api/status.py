@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
-from typing import Literal
+from typing import Literal, Self
 
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import PlainTextResponse
@@ -14,6 +14,7 @@ from nashduel_service.api.problems import RETRY_AFTER
 from nashduel_service.api.readiness import Readiness
 from nashduel_service.engine.compilation import compilations
 from nashduel_service.engine.device import default_device
+from nashduel_service.judges.judge import Judge, Kind
 from nashduel_service.limits import MAX_RESPONSES, Limits
 from nashduel_service.operations.results import Schema
 
@@ -30,6 +31,22 @@ class StatedLimits(Limits):
     """In one prompt."""
 
 
+class JudgeInfo(Schema):
+    kind: Kind
+    name: str
+    """The chat server's name for its model, or that of the trained model's folder."""
+    texts: bool
+    """Whether it takes `texts`."""
+    dimensions: int | None
+    """The length of the `embeddings` that it takes, if it takes any."""
+
+    @classmethod
+    def of(cls, judge: Judge) -> Self:
+        return cls(
+            kind=judge.kind, name=judge.name, texts=judge.reads_texts, dimensions=judge.dimensions
+        )
+
+
 class Info(Schema):
     version: str
     device: str
@@ -37,9 +54,12 @@ class Info(Schema):
     compilations: int
     """The programs compiled, or loaded from the disk cache, since the service started."""
     limits: StatedLimits
+    judge: JudgeInfo | None
 
 
-def add_status_routes(app: FastAPI, limits: Limits, readiness: Readiness, metrics: Metrics) -> None:
+def add_status_routes(
+    app: FastAPI, limits: Limits, readiness: Readiness, metrics: Metrics, judge: Judge | None
+) -> None:
     device = default_device()
     metrics.ready.set_function(lambda: readiness.ready)
 
@@ -69,11 +89,12 @@ def add_status_routes(app: FastAPI, limits: Limits, readiness: Readiness, metric
         openapi_extra=SECURED,
     )
     async def info() -> Info:
-        """The version, the device and the limits on a request."""
+        """The version, the device, the limits on a request and the judge."""
         return Info(
             version=app.version,
             device=device.platform,
             precision="float64" if device.float64 else "float32",
             compilations=compilations(),
             limits=StatedLimits(**asdict(limits)),
+            judge=JudgeInfo.of(judge) if judge else None,
         )

@@ -22,7 +22,21 @@ class Reply(NamedTuple):
         return cls(parts, media_type, summary.prompts, vars(summary).get("unconverged", 0))
 
 
-Outcome: TypeAlias = "Reply | Task | Exception"
+Outcome: TypeAlias = "Reply | Task | Wait | Exception"
+
+
+class Wait(ABC):
+    """A step that computes nothing, and so stays on the event loop and out of the lanes."""
+
+    size: int
+    """The bytes to set aside for it."""
+
+    @abstractmethod
+    async def wait(self) -> Task: ...
+
+    @abstractmethod
+    def time_out(self) -> None:
+        """The request's time ran out here. Raise, to give another cause than its size."""
 
 
 class Task(ABC):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from nashduel_service.cli import flags, shared
+from nashduel_service.cli.judge_flags import MODEL, takes_judge
 
 _OF_AN_OBJECTIVE = {
     "objective": flags.Objective,
@@ -25,6 +26,7 @@ _OF_EVERY_COMMAND = {
     "responses_column": flags.ResponsesColumns,
     "unranked": flags.Unranked,
     "missing": flags.Missing,
+    "max_pairs": flags.MaxPairs,
     "on_error": flags.OnError,
     "encoding": flags.Encoding,
     "cache_dir": shared.CacheDir,
@@ -45,7 +47,7 @@ def _command(operation: str, description: str, **own: Any) -> Callable[..., None
     file = Parameter("file", Parameter.KEYWORD_ONLY, annotation=flags.File)
     command.__signature__ = Signature([file, *options])  # type: ignore[attr-defined]
     command.__doc__ = description
-    return command
+    return takes_judge(MODEL)(command)
 
 
 COMMANDS = {

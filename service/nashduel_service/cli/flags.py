@@ -47,6 +47,10 @@ OnError = Annotated[
     flag("Fail at a bad prompt (the default), or report it and go on."),
 ]
 
+MaxPairs = Annotated[
+    int | None, flag("The most pairs of a prompt that the judge compares; by default all.")
+]
+
 Objective = Annotated[
     str | None,
     flag("preference_matching (the default), conditional, pmo, rlhf, psi_po or nash."),

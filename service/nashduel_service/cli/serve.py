@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from nashduel_service.cli.judge_flags import MODEL_OR_CHAT, of_judge, takes_judge
 from nashduel_service.cli.shared import CacheDir, setting
+from nashduel_service.judges.settings import CACHE_BYTES, JudgeSettings
 from nashduel_service.limits import MAX_RESPONSES, Limits
 
 
@@ -15,6 +17,7 @@ def _limit(name: str, description: str) -> Any:
     return setting(f"MAX_{name}", description, min=1, rich_help_panel="Limits")
 
 
+@takes_judge(MODEL_OR_CHAT)
 def serve(
     host: Annotated[str, setting("HOST", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, setting("PORT", "The port to listen on.", min=0, max=65535)] = 8000,
@@ -57,6 +60,16 @@ def serve(
     max_drawn_bytes: Annotated[
         int, _limit("DRAWN_BYTES", "The names that a request's samples may take.")
     ] = Limits.drawn_bytes,
+    max_judge_calls: Annotated[
+        int,
+        _limit("JUDGE_CALLS", "Of a request: two a pair for a chat judge, one a text for a model."),
+    ] = Limits.judge_calls,
+    max_text_length: Annotated[
+        int, _limit("TEXT_LENGTH", "The characters of a text for the judge.")
+    ] = Limits.text_length,
+    max_judge_calls_in_flight: Annotated[
+        int, _limit("JUDGE_CALLS_IN_FLIGHT", "The judge's calls waiting or running.")
+    ] = Limits.judge_calls_in_flight,
     max_bytes_in_flight: Annotated[
         int, _limit("BYTES_IN_FLIGHT", "Bodies and answers held at once.")
     ] = Limits.bytes_in_flight,
@@ -69,6 +82,11 @@ def serve(
     max_large_requests: Annotated[
         int, _limit("LARGE_REQUESTS", "Large requests computed at once.")
     ] = Limits.large_requests,
+    judge_cache_bytes: Annotated[
+        int, of_judge("JUDGE_CACHE_BYTES", "The memory for verdicts; 0 for none.", min=0)
+    ] = CACHE_BYTES,
+    *,
+    judge: JudgeSettings,
 ) -> None:
     """Serve the REST API, with its documentation at /docs.
 
@@ -92,14 +110,19 @@ def serve(
         matrix_cells=max_matrix_cells,
         ranked_pairs=max_ranked_pairs,
         drawn_bytes=max_drawn_bytes,
+        judge_calls=max_judge_calls,
+        text_length=max_text_length,
+        judge_calls_in_flight=max_judge_calls_in_flight,
         request_timeout=request_timeout,
         bytes_in_flight=max_bytes_in_flight,
         queued_requests=max_queued_requests,
         queued_large_requests=max_queued_large_requests,
         large_requests=max_large_requests,
     )
-    readiness = Readiness(warm_operations.replace(",", " ").split(), warm_responses)
-    run(create_app(limits, keys, readiness), readiness, host, port, request_timeout)
+    opened = judge.open()
+    readiness = Readiness(warm_operations.replace(",", " ").split(), warm_responses, opened)
+    app = create_app(limits, keys, readiness, opened, judge_cache_bytes)
+    run(app, readiness, host, port, request_timeout)
 
 
 def openapi() -> None:

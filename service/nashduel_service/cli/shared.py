@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from nashduel_service.errors import Fault, InputError, quote
+from nashduel_service.judges.settings import JudgeSettings
 
 
 def setting(name: str, description: str, **bounds: Any) -> Any:
@@ -32,6 +33,7 @@ def run_on_file(
     responses_column: list[str] | None,
     encoding: str,
     cache_dir: Path | None,
+    judge: JudgeSettings,
     report: Path | None = None,
     **options: Any,
 ) -> None:
@@ -57,10 +59,11 @@ def run_on_file(
     compute_in_calling_thread()
     chosen = roles("--responses-column", responses_column)
     table = Input(responses, chosen, encoding) if responses else None
+    docket = judge.open_docket()
     gathered = Gathered(as_json)
     with progress_bar() as progress:
         data = Input(file, roles("--column", column), encoding, progress)
-        answers, source = stream_on(to_run, data, given(options), table)
+        answers, source = stream_on(to_run, data, given(options), table, docket)
         if output:
             write_results(gathered.watch(answers), output)
         else:

@@ -22,6 +22,7 @@ class _Endpoints:
     samples = PostPrompts(s.SampleRequest, s.SampleAnswer)
     rewards = PostPrompts(s.RewardRequest, s.RewardAnswer)
     diversity = PostPrompts(s.DiversityRequest, s.DiversityAnswer)
+    preferences = PostPrompts(s.PreferenceRequest, s.PreferenceAnswer)
     leaderboard = Post(s.LeaderboardRequest, s.Leaderboard)
     simulations = Post(s.SimulationRequest, s.Simulations)
     payoff_checks = Post(s.PayoffChecksRequest, s.PayoffChecks)

@@ -91,7 +91,7 @@ def cut(
 def _responses_at_a_glance(prompt: Any) -> int:
     """It may be too few. Only the service counts work, and a piece that it refuses is halved."""
     try:
-        for name in ("responses", "wins", "probabilities"):
+        for name in ("responses", "texts", "wins", "probabilities"):
             if (listed := prompt.get(name)) is not None:
                 return len(listed)
         for name in ("rankings", "scores"):

@@ -25,6 +25,8 @@ class Comparison(TypedDict):
 class Prompt(TypedDict):
     id: NotRequired[str | int | None]
     responses: NotRequired[Array[str | int] | None]
+    prompt: NotRequired[str | None]
+    texts: NotRequired[Array[str] | None]
     rankings: NotRequired[Array[Array[str | int | Array[str | int]]] | None]
     comparisons: NotRequired[Array[Comparison] | None]
     scores: NotRequired[Array[Array[float | None]] | None]
@@ -51,6 +53,7 @@ class PsiTable(TypedDict):
 class AnalyzeRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
     tau: NotRequired[float]
@@ -245,6 +248,7 @@ class AnalyzeAnswer(TypedDict):
 class TournamentRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
 
 
@@ -281,6 +285,7 @@ class TournamentAnswer(TypedDict):
 class NashRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     tau: NotRequired[float]
     method: NotRequired[
@@ -329,6 +334,7 @@ class NashAnswer(TypedDict):
 class BradleyTerryRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
 
@@ -366,6 +372,7 @@ class BradleyTerryAnswer(TypedDict):
 class TargetRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
     alpha: NotRequired[float | None]
@@ -412,6 +419,7 @@ class TargetAnswer(TypedDict):
 class SampleRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
     alpha: NotRequired[float | None]
@@ -450,6 +458,7 @@ class SampleAnswer(TypedDict):
 class RewardRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
     alpha: NotRequired[float | None]
@@ -493,6 +502,7 @@ class RewardAnswer(TypedDict):
 class DiversityRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
     on_error: NotRequired[Literal["fail", "report"]]
     prior: NotRequired[float]
     alpha: NotRequired[float | None]
@@ -604,6 +614,39 @@ class DiversitySummary(TypedDict):
 class DiversityAnswer(TypedDict):
     results: list[DiversityResult | Failure]
     summary: DiversitySummary
+
+
+@final
+class PreferenceRequest(TypedDict):
+    unranked: NotRequired[Literal["skip", "last"]]
+    missing: NotRequired[Literal["fit", "tie"]]
+    max_pairs: NotRequired[int | None]
+    on_error: NotRequired[Literal["fail", "report"]]
+
+
+@final
+class PreferenceResult(TypedDict):
+    id: str | None
+    responses: list[str]
+    coverage: float
+    order_bias: float
+    probabilities: list[list[float | None]]
+
+
+@final
+class PreferenceSummary(TypedDict):
+    prompts: int
+    could_show_cycle: int
+    could_disagree: int
+    failed: int
+    dropped_rows: int
+    missing_pairs: int
+
+
+@final
+class PreferenceAnswer(TypedDict):
+    results: list[PreferenceResult | Failure]
+    summary: PreferenceSummary
 
 
 @final
@@ -751,12 +794,23 @@ class StatedLimits(TypedDict):
     matrix_cells: int
     ranked_pairs: int
     drawn_bytes: int
+    judge_calls: int
+    text_length: int
     request_timeout: float
     bytes_in_flight: int
+    judge_calls_in_flight: int
     queued_requests: int
     queued_large_requests: int
     large_requests: int
     responses: int
+
+
+@final
+class JudgeInfo(TypedDict):
+    kind: Literal["chat", "model"]
+    name: str
+    texts: bool
+    dimensions: int | None
 
 
 @final
@@ -766,3 +820,4 @@ class Info(TypedDict):
     precision: Literal["float64", "float32"]
     compilations: int
     limits: StatedLimits
+    judge: JudgeInfo | None

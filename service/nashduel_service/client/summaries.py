@@ -261,6 +261,10 @@ class DiversitySummary(TargetSummary):
         return self.agreed_halves / 2 / self.majorities if self.majorities else None
 
 
+class PreferenceSummary(Summary):
+    missing_pairs: int
+
+
 SUMMARIES: Mapping[str, type[Summary]] = {
     "analyze": AnalyzeSummary,
     "tournaments": TournamentSummary,
@@ -270,4 +274,5 @@ SUMMARIES: Mapping[str, type[Summary]] = {
     "samples": TargetSummary,
     "rewards": RewardSummary,
     "diversity": DiversitySummary,
+    "preferences": PreferenceSummary,
 }

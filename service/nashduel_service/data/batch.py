@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from nashduel_service.data.fields import FOR_JUDGE
 from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Runs, Texts, equal_runs, spans
 
 
@@ -76,6 +77,8 @@ class Draft:
     votes: Votes | None = None
     marks: Marks | None = None
     lines: Mapping[str, Lines] = field(default_factory=dict)
+    texts: Mapping[str, Ragged] = field(default_factory=dict)
+    """`prompt` and `texts`, with a run for every prompt."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,8 @@ class Batch:
     ballots: tuple[Marks, ...]
     numbers: Mapping[str, Ragged]
     """Matrices, row after row, and vectors, by field. A prompt without one has an empty run."""
+    texts: Mapping[str, Ragged] = field(default_factory=dict)
+    """Likewise `prompt` and `texts`, for a judge."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -105,6 +110,20 @@ class Batch:
             found |= self.numbers[name].runs.lengths > 0
         return found
 
+    @property
+    def has_texts(self) -> Flags:
+        texts = self.texts.get("texts")
+        return texts.runs.lengths > 0 if texts else np.zeros(len(self), bool)
+
+    @property
+    def for_judge(self) -> Flags:
+        """Which prompts a judge has taken."""
+        return self.has(FOR_JUDGE)
+
+    def marked(self, for_judge: Flags) -> Batch:
+        marks = Ragged(np.ones(for_judge.sum()), Runs(for_judge.astype(np.int64)))
+        return replace(self, numbers={**self.numbers, FOR_JUDGE: marks})
+
     def select(self, prompts: Ints) -> Batch:
         return Batch(
             self.index[prompts],
@@ -113,6 +132,7 @@ class Batch:
             self.votes and self.votes.select(prompts),
             tuple(marks.select(prompts) for marks in self.ballots),
             {name: numbers.select(prompts) for name, numbers in self.numbers.items()},
+            {name: texts.select(prompts) for name, texts in self.texts.items()},
         )
 
     def split(self, cells: int) -> Iterator[Batch]:

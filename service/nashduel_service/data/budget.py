@@ -24,21 +24,32 @@ class Cost:
     drawn_bytes: float = 0
     responses: int = 0
     """Of the largest prompt."""
+    judged: float = 0
+    """The prompts for the judge. A lone text is one, and needs no call."""
+    judge_calls: float = 0
 
     def __add__(self, other: Cost) -> Cost:
         responses = max(self.responses, other.responses)
+        cells, pairs = self.cells + other.cells, self.pairs + other.pairs
         drawn_bytes = self.drawn_bytes + other.drawn_bytes
-        return Cost(self.cells + other.cells, self.pairs + other.pairs, drawn_bytes, responses)
+        judged, calls = self.judged + other.judged, self.judge_calls + other.judge_calls
+        return Cost(cells, pairs, drawn_bytes, responses, judged, calls)
 
     def check(self, limits: Limits, field: str | None = "prompts") -> None:
         cells = "matrix cells (responses squared, over all prompts, and more for steps and draws)"
         check_limit(self.cells, limits.matrix_cells, cells, field)
         check_limit(self.pairs, limits.ranked_pairs, "pairs within rankings and ratings", field)
         check_limit(self.drawn_bytes, limits.drawn_bytes, "bytes of draws", "count")
+        calls = "calls to the judge (max_pairs bounds those of a prompt)"
+        check_limit(self.judge_calls, limits.judge_calls, calls, field)
 
 
 def costs_of(
-    batch: Batch, requests: Runs, work: float = 1, drawn_bytes: Ints | None = None
+    batch: Batch,
+    requests: Runs,
+    work: float = 1,
+    drawn_bytes: Ints | None = None,
+    judge_calls: Ints | None = None,
 ) -> list[Cost]:
     """The cost of each run of prompts. `work` is that of a prompt, relative to `analyze`."""
     sizes, owner, count = batch.sizes, requests.owner, len(requests)
@@ -50,7 +61,9 @@ def costs_of(
         pairs += np.bincount(owner[marks.prompt[ballots.starts]], within, count)
     np.maximum.at(responses, owner, sizes)
     drawn = np.zeros(count) if drawn_bytes is None else np.bincount(owner, drawn_bytes, count)
-    totals = np.bincount(owner, cells, count), pairs, drawn, responses
+    totals = [np.bincount(owner, cells, count), pairs, drawn, responses]
+    if judge_calls is not None:
+        totals += [requests.count(batch.for_judge), np.bincount(owner, judge_calls, count)]
     return list(map(Cost, *(total.tolist() for total in totals)))
 
 

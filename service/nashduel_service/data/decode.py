@@ -38,6 +38,8 @@ Prompt: Any = msgspec.defstruct(
     "Prompt",
     [
         ("responses", list[Name] | None, None),
+        ("prompt", str | None, None),
+        ("texts", list[str] | None, None),
         ("rankings", list[list[Name | list[Name]]] | None, None),
         ("comparisons", list[Comparison] | None, None),
         *((name, list[Line] | None, None) for name in (*fields.MATRICES, "scores", "embeddings")),

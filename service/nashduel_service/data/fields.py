@@ -56,13 +56,20 @@ VECTORS = {
     "rewards": Numbers(-MAX_WEIGHT, MAX_WEIGHT, "A reward model's score for each response."),
     "lengths": Numbers(0, MAX_WEIGHT, "Each response's length, for `length_penalty`."),
     "opponents": Numbers(
-        0, 1, "For `nash_rs` rewards: 1 marks an opponent drawn from the reference, 0 the group."
+        0,
+        1,
+        "For `nash_rs` rewards: 1 marks an opponent drawn from the reference, 0 the group. "
+        "A judge compares only the group with the opponents.",
     ),
 }
-EMBEDDINGS = Numbers(-MAX_WEIGHT, MAX_WEIGHT, "One list for each response, for the Vendi score.")
+EMBEDDINGS = Numbers(
+    -MAX_WEIGHT,
+    MAX_WEIGHT,
+    "One list for each response: for the Vendi score and, without preferences, for a served model.",
+)
 NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS, "embeddings": EMBEDDINGS}
 
-FORMS = ("rankings", "comparisons", *MATRICES, "scores")
+FORMS = ("rankings", "comparisons", *MATRICES, "scores", "texts")
 # The fields in which each policy can come. A prompt has at most one of them.
 POLICIES = {
     "reference": ("reference", "reference_logprobs"),
@@ -72,3 +79,7 @@ POLICIES = {
 WEIGHTINGS = ("reference", "policy", "counts")
 # Among a batch's numbers where `responses` repeats a name: the place where each is first.
 ORIGINALS = "originals"
+# The same in a batch with `texts`, where two names for one text are copies too.
+COPIES = "copies"
+# One number for each prompt that a judge has taken.
+FOR_JUDGE = "for the judge"

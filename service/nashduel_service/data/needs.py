@@ -37,7 +37,8 @@ def require(prompts: Validated, needs: Iterable[Need], report: bool) -> Validate
     ids = np.empty(len(batch) + len(prompts.faults), object)
     ids[batch.index] = batch.ids
     faults = Faults(ids, report, rows=prompts.rows)
-    for need in needs:
+    # Whatever the operation, texts that no judge will see must not pass for an absence of votes.
+    for need in (_JUDGED, *needs) if batch.texts else needs:
         need(prompts, faults)
     if not faults.found:
         return prompts
@@ -75,6 +76,12 @@ def vector(name: str, purpose: str) -> Rule:
     return Rule(lambda prompts: ~prompts.batch.has(*spellings), message, name)
 
 
+_JUDGED = Rule(
+    lambda prompts: unjudged(prompts) & prompts.batch.has_texts,
+    "there is no judge for them here; give preferences, as from `nashduel judge` or "
+    "/v1/preferences, or serve with --model or --judge-url",
+    "texts",
+)
 _FORMS = ", ".join(fields.FORMS)
 PREFERENCES = Rule(unjudged, f"there are no preferences; give exactly one of {_FORMS}")
 PREFERENCES_OR_REWARDS = Rule(

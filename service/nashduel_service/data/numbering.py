@@ -77,8 +77,8 @@ def _unnamed_sizes(draft: Draft) -> Runs | None:
     """The sizes of the prompts whose responses are known only by their places in a list."""
     # A form of preferences comes last, and so overrules a vector.
     matrices = [draft.lines[name] for name in (*VECTORS, *FORMS) if name in draft.lines]
-    embeddings = draft.lines.get("embeddings")
-    if not matrices and embeddings is None:
+    embeddings, texts = draft.lines.get("embeddings"), draft.texts.get("texts")
+    if not matrices and embeddings is None and texts is None:
         return None
     sizes = np.zeros(len(draft.ids), np.int64)
     if embeddings is not None:
@@ -86,6 +86,8 @@ def _unnamed_sizes(draft: Draft) -> Runs | None:
     for lines in matrices:
         filled = lines.heights.lengths > 0
         sizes[lines.prompt[filled]] = lines.widths.lengths[lines.heights.starts[filled]]
+    if texts:
+        sizes[draft.given["texts"]] = texts.runs.lengths[draft.given["texts"]]
     for naming in draft.given.keys() & ("responses", "rankings", "comparisons"):
         sizes[draft.given[naming]] = 0
     # One more than the limit is enough to have the prompt refused.

@@ -11,6 +11,7 @@ import numpy as np
 from nashduel_service.data import fields
 from nashduel_service.data.batch import Draft, Lines, Marks, Votes
 from nashduel_service.data.decode import Comparison, Name, Prompt, decode_prompts
+from nashduel_service.data.texts import by_prompt
 from nashduel_service.data.validate import Validated, validate
 from nashduel_service.ragged import Ints, Ragged, Runs
 
@@ -62,7 +63,15 @@ def read_prompts(
         for name in fields.NUMBERS
         if name in given
     }
-    draft = Draft(faults.ids, np.array(names.texts, object), given, declared, votes, marks, lines)
+    words = {}
+    if "prompt" in given:
+        asked = np.array(values["prompt"], object)
+        words["prompt"] = by_prompt(asked, given["prompt"], 1, len(prompts))
+    if "texts" in given:
+        said, runs = np.fromiter(chain(*values["texts"]), object), _runs(values["texts"])
+        words["texts"] = by_prompt(said, given["texts"], runs.lengths, len(prompts))
+    known = np.array(names.texts, object)
+    draft = Draft(faults.ids, known, given, declared, votes, marks, lines, words)
     return validate(draft, faults)
 
 

@@ -11,6 +11,7 @@ from nashduel_service.data.batch import Batch, Draft, Lines, Marks, Votes
 from nashduel_service.data.faults import Faults
 from nashduel_service.data.lines import check_lines, check_policy, show
 from nashduel_service.data.numbering import Numbering, number_responses, repeats
+from nashduel_service.data.texts import check_texts
 from nashduel_service.errors import Fault, quote
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.ragged import Ints, Ragged, Runs
@@ -21,7 +22,7 @@ class Validated(NamedTuple):
     faults: list[Fault]
     """One for each prompt that was left out of the batch, in the input's order."""
     unjudged: Ints = np.zeros(0, np.int64)
-    """The places in the input of the prompts that have vectors and no preferences."""
+    """The places in the input of the prompts that have vectors or texts, and no preferences."""
     rows: Sequence[int] | None = None
     """The row of each prompt, where a file has one prompt a row."""
 
@@ -42,8 +43,9 @@ def validate(draft: Draft, faults: Faults) -> Validated:
         _check_marks(numbering.marks, numbering.responses, faults)
     for name, lines in draft.lines.items():
         check_lines(name, lines, sizes, faults)
+    copies = check_texts(draft, numbering, faults) if "texts" in draft.texts else None
     if "policy" in draft.lines:
-        check_policy(draft.lines["policy"], numbering.originals, faults)
+        check_policy(draft.lines["policy"], copies or numbering.originals, faults)
 
     ballots = [numbering.marks] if numbering.marks else []
     if "scores" in draft.lines:
@@ -55,8 +57,10 @@ def validate(draft: Draft, faults: Faults) -> Validated:
     }
     if numbering.originals:
         numbers[fields.ORIGINALS] = numbering.originals
-    index = np.arange(len(sizes))
-    batch = Batch(index, draft.ids, numbering.responses, numbering.votes, tuple(ballots), numbers)
+    if copies:
+        numbers[fields.COPIES] = copies
+    index, responses, votes = np.arange(len(sizes)), numbering.responses, numbering.votes
+    batch = Batch(index, draft.ids, responses, votes, tuple(ballots), numbers, draft.texts)
     failed = sorted(faults.found)
     if failed:
         batch = batch.select(np.delete(index, failed))
@@ -64,7 +68,7 @@ def validate(draft: Draft, faults: Faults) -> Validated:
 
 
 def _check_fields(draft: Draft, faults: Faults) -> Ints:
-    """Check which fields go together, and return the prompts that need no preferences."""
+    """Check which fields go together, and return the prompts that have no preferences."""
     forms = _count_given(draft, *fields.FORMS)
     choice = ", ".join(fields.FORMS)
     unjudged = (forms == 0) & (_count_given(draft, *fields.VECTORS, "embeddings") > 0)
@@ -74,7 +78,7 @@ def _check_fields(draft: Draft, faults: Faults) -> Ints:
     for name, spellings in fields.POLICIES.items():
         if len(draft.given.keys() & spellings) > 1:
             _check_one_of(name, spellings, draft, faults)
-    return np.flatnonzero(unjudged)
+    return np.flatnonzero(unjudged | (_count_given(draft, "texts") > 0))
 
 
 def _check_one_of(name: str, spellings: tuple[str, ...], draft: Draft, faults: Faults) -> None:

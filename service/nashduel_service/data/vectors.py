@@ -57,7 +57,8 @@ def _logarithms(name: str, absent: float, batch: Batch) -> Floats:
 
 
 def _originals(batch: Batch) -> Ints:
-    return _fill(batch.responses.runs.place.astype(float), batch, fields.ORIGINALS).astype(int)
+    by_name = _fill(batch.responses.runs.place.astype(float), batch, fields.ORIGINALS)
+    return _fill(by_name, batch, fields.COPIES).astype(int)
 
 
 def _checksums(texts: Texts) -> Ints:

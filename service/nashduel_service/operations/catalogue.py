@@ -11,6 +11,7 @@ from nashduel_service.operations.leaderboard.call import LEADERBOARD
 from nashduel_service.operations.nash import NASH
 from nashduel_service.operations.operation import Operation
 from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
+from nashduel_service.operations.preferences import PREFERENCES
 from nashduel_service.operations.rewards import REWARDS
 from nashduel_service.operations.samples import SAMPLES
 from nashduel_service.operations.simulations import SIMULATIONS
@@ -26,6 +27,7 @@ OPERATIONS: Mapping[str, Operation[Any]] = {
     "samples": SAMPLES,
     "rewards": REWARDS,
     "diversity": DIVERSITY,
+    "preferences": PREFERENCES,
 }
 CALLS: Mapping[str, Call[Any]] = {
     "simulations": SIMULATIONS,

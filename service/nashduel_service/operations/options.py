@@ -6,6 +6,7 @@ from typing import Any, Literal, NoReturn, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nashduel_service.errors import Fault, InputError, shorten
+from nashduel_service.limits import MAX_RESPONSES
 
 
 class Parameters(BaseModel):
@@ -51,6 +52,13 @@ class Options(Parameters):
         "fit",
         description="The game fills an uncompared pair from the other votes (`fit`), "
         "or with ½ (`tie`).",
+    )
+    max_pairs: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_RESPONSES**2,
+        description="The most pairs of a prompt that the judge compares; by default all. They are "
+        "spread evenly over its distinct texts.",
     )
     on_error: Literal["fail", "report"] = Field(
         "fail",

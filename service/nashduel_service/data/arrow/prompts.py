@@ -14,6 +14,7 @@ from nashduel_service.data.arrow.table import list_lengths
 from nashduel_service.data.batch import Draft, Lines, Marks, Votes
 from nashduel_service.data.decode import FINITE_ONLY, SHARES, WINNERS_ONLY
 from nashduel_service.data.faults import Faults
+from nashduel_service.data.texts import by_prompt
 from nashduel_service.data.validate import Validated, validate
 from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Runs, Texts
 
@@ -84,7 +85,7 @@ def read_table(table: pa.Table, report: bool) -> Validated:
     """Validate the rows of a table from `open_table`. A null is a field that is not given."""
     count = table.num_rows
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    ids = columns.pop("id", None)
+    ids, asked = columns.pop("id", None), columns.pop("prompt", None)
     faults = Faults(np.full(count, None) if ids is None else np.array(_texts(ids), object), report)
     levels = {}
     for name, column in columns.items():
@@ -103,7 +104,16 @@ def read_table(table: pa.Table, report: bool) -> Validated:
         marks = _marks(levels["rankings"].open().open(), names)
     lines = {name: _lines(levels[name]) for name in fields.NUMBERS if name in levels}
     given = {name: level.prompts for name, level in levels.items()}
-    return validate(Draft(faults.ids, names.texts(), given, declared, votes, marks, lines), faults)
+    words = {}
+    if asked is not None:
+        prompts = np.asarray(asked.is_valid()).nonzero()[0]
+        words["prompt"] = by_prompt(np.array(_texts(asked), object)[prompts], prompts, 1, count)
+    if said := levels.get("texts"):
+        said.refuse_nulls(said.items)
+        texts = np.array(_texts(said.items), object)
+        words["texts"] = by_prompt(texts, said.prompts, said.runs[0].lengths, count)
+    draft = Draft(faults.ids, names.texts(), given, declared, votes, marks, lines, words)
+    return validate(draft, faults)
 
 
 def _votes(level: _Level, names: _Names) -> Votes:

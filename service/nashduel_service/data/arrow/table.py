@@ -24,10 +24,16 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if types.is_dictionary(kind) else kind
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return _decoded(kind) in (pa.null(), pa.string(), pa.large_string(), pa.string_view())
+
+
 def _is_name(kind: pa.DataType) -> bool:
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    texts = (pa.null(), pa.string(), pa.large_string(), pa.string_view())
-    return bool(kind in texts or types.is_integer(kind))
+    return bool(_is_text(kind) or types.is_integer(_decoded(kind)))
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -50,6 +56,8 @@ def _is_comparison(kind: pa.DataType) -> bool:
 _SHAPES: dict[str, tuple[int, Callable[[pa.DataType], bool], str]] = {
     "id": (0, _is_name, "text or an integer"),
     "responses": (1, _is_name, "a list of names"),
+    "prompt": (0, _is_text, "text"),
+    "texts": (1, _is_text, "a list of texts"),
     "rankings": (3, _is_name, "a list of rankings, each a list of tiers, each a list of names"),
     "comparisons": (1, _is_comparison, "a list of structs of a, b, winner and perhaps weight"),
     **dict.fromkeys(fields.NUMBERS, (2, _is_number, "a list of lists of numbers")),

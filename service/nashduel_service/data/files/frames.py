@@ -72,12 +72,15 @@ def block_of(frame: pl.DataFrame, rows: Ints, reading: Reading) -> Block:
 
 
 def are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
-    has_form = not {*FORMS, "responses", "rewards", "policy_logprobs", "counts"}.isdisjoint(headers)
-    return has_form and not chosen and recognise(headers, chosen) is None
+    marks = {*FORMS, "responses", "rewards", "policy_logprobs", "counts", "embeddings"}
+    return not marks.isdisjoint(headers) and not chosen and recognise(headers, chosen) is None
 
 
 def _fields_among(names: Sequence[str]) -> list[str]:
-    return [name for name in names if name in Prompt.__struct_fields__]
+    """Beside another form of preferences, texts are only two more columns to pass over."""
+    forms = set(FORMS).intersection(names) or {"embeddings"}.intersection(names)
+    unused = () if forms in ({"texts"}, {"embeddings"}) else ("prompt", "texts")
+    return [name for name in names if name in Prompt.__struct_fields__ and name not in unused]
 
 
 def _rows(match: Match, names: Sequence[str], frame: pl.DataFrame, rows: Ints) -> Rows:

@@ -75,12 +75,16 @@ def _as_rankings(cells: Cells, sides: Ints, scores: Floats) -> Marks | None:
     )
 
 
+def probabilities(cells: Cells) -> Floats:
+    rule, p = fields.MATRICES["probabilities"], cells.numbers("probability")
+    cells.flag(rule.excludes(p), lambda i: f"{cells.holds('probability', i)}; write {rule.allowed}")
+    return p
+
+
 def read_judgements(cells: Cells) -> Draft:
     """Each prompt's matrix of probabilities, with the mean where a pair comes again."""
     names, (a, b) = cells.names("a", "b")
-    rule, p = fields.MATRICES["probabilities"], cells.numbers("probability")
-    cells.flag(rule.excludes(p), lambda i: f"{cells.holds('probability', i)}; write {rule.allowed}")
-    draft = as_votes(cells, names, a, b, p)
+    draft = as_votes(cells, names, a, b, probabilities(cells))
     cells.dropped += int(np.count_nonzero(a == b))
     numbering = number_responses(draft)
     votes, local, responses = draft.votes, numbering.votes, numbering.responses.runs

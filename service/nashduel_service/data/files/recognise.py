@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nashduel_service.data.files.layouts import EXTRA, LAYOUTS, ROLES, Layout, plain
+from nashduel_service.data.files.layouts import EXTRA, LAYOUTS, ROLES, TEXTS, Layout, plain
 from nashduel_service.errors import InputError, quote
 
 _HEADERS_SHOWN = 20
@@ -16,6 +16,21 @@ class Match(NamedTuple):
     """The index of each role's column."""
 
 
+class Vocabulary(dict[str, str]):
+    """The columns that a user chose, for a reader that looks for some roles under other names.
+
+    Those roles may hold lists. An `EXTRA` one is carried along if the table has it.
+    """
+
+    def __init__(self, chosen: Mapping[str, str], usual: Mapping[str, tuple[str, ...]]) -> None:
+        super().__init__(chosen)
+        self.usual = usual
+
+
+def own_names(chosen: Mapping[str, str]) -> Mapping[str, tuple[str, ...]]:
+    return chosen.usual if isinstance(chosen, Vocabulary) else {}
+
+
 def check_roles(chosen: Mapping[str, str]) -> None:
     for role in _own(chosen) - ROLES.keys():
         raise InputError(f"{quote(role)} is not a role; the roles are {', '.join(ROLES)}")
@@ -24,8 +39,8 @@ def check_roles(chosen: Mapping[str, str]) -> None:
 def recognise(headers: Sequence[str], chosen: Mapping[str, str]) -> Match | None:
     """The first layout that has its columns, and a use for every column that the user chose."""
     candidates = _candidates(headers, chosen)
-    extra = [role for role in chosen if role.startswith(EXTRA)]
-    for layout in LAYOUTS:
+    extra = [role for role in candidates if role.startswith(EXTRA)]
+    for layout in (*LAYOUTS, TEXTS):
         roles = [
             role for role in (*layout.optional, *layout.required, *extra) if role in candidates
         ]
@@ -78,8 +93,9 @@ def _candidates(headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, 
         if columns := exact or by_name.get(plain(name)):
             candidates[role] = columns
     taken = [columns for role, columns in candidates.items() if role in ROLES]
-    for role in ROLES.keys() - chosen.keys():
-        usual = (by_name.get(plain(name)) for name in ROLES[role])
+    names = {**ROLES, **own_names(chosen)}
+    for role in sorted(names.keys() - chosen.keys()):
+        usual = (by_name.get(plain(name)) for name in names[role])
         if columns := next((found for found in usual if found and found not in taken), None):
             candidates[role] = columns
     return candidates

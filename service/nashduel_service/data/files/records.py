@@ -14,7 +14,7 @@ from nashduel_service.data.decode import split_request, well_formed
 from nashduel_service.data.files.blocks import Block, Prompts, Reading, Rows
 from nashduel_service.data.files.dialogues import SPOKEN
 from nashduel_service.data.files.frames import are_prompts
-from nashduel_service.data.files.recognise import recognise, unrecognised
+from nashduel_service.data.files.recognise import own_names, recognise, unrecognised
 from nashduel_service.data.files.unpack import Text
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.ragged import Ints
@@ -93,7 +93,7 @@ def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: Reading)
         values = list(map(methodcaller("get", key), records))
         if not {list, dict}.isdisjoint(map(type, values)):
             nested = np.flatnonzero(list(map({list, dict}.__contains__, map(type, values))))
-            if role not in SPOKEN:
+            if role not in (*SPOKEN, *own_names(reading.chosen)):
                 raise InputError(Fault("must be a text or a number", key, row=int(rows[nested[0]])))
             for index in nested.tolist():
                 values[index] = msgspec.json.encode(values[index]).decode()

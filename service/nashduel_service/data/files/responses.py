@@ -40,6 +40,18 @@ def read_responses(cells: Cells) -> Draft:
     return Draft(cells.ids, names, given, Ragged(response[order], sizes), lines=lines)
 
 
+def read_texts(cells: Cells) -> Draft:
+    """Rows of a prompt and a response, for a judge. A row that comes again is dropped."""
+    names, (response,) = cells.names("response", free_text=True)
+    again = repeats(cells.prompt * len(names) + response)
+    cells.dropped += int(again.sum())
+    rows, prompts = cells.order[~again[cells.order]], np.arange(len(cells.ids))
+    declared = Ragged(response[rows], Runs(np.bincount(cells.prompt[rows], minlength=len(prompts))))
+    texts = {"texts": Ragged(names[declared.values], declared.runs)}
+    given = dict.fromkeys(("responses", "texts"), prompts)
+    return Draft(cells.ids, names, given, declared, texts=texts)
+
+
 def _values(cells: Cells, role: str) -> Floats:
     rule, values = fields.VECTORS[FIELDS[role]], cells.numbers(role)
     cells.flag(rule.excludes(values), lambda i: f"{cells.holds(role, i)}; write {rule.allowed}")

@@ -1,0 +1,118 @@
+"""Judges a file into another, and keeps the verdicts beside it until all are in."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+
+from nashduel_service.cli.gather import Gathered
+from nashduel_service.cli.output import write_results
+from nashduel_service.cli.progress import progress_bar
+from nashduel_service.cli.terminal import printable
+from nashduel_service.data import fields, needs
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.grid import Grid
+from nashduel_service.errors import InputError
+from nashduel_service.judges.docket import Docket
+from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.stores import Journal
+from nashduel_service.library import Input, stream_on
+from nashduel_service.operations.answer import Answer, Part
+from nashduel_service.operations.columns import Column, Lists
+from nashduel_service.operations.operation import per_response
+from nashduel_service.operations.preferences import PREFERENCES
+
+_TEXTS = needs.Rule(
+    lambda prompts: ~prompts.batch.for_judge, "is missing, and there is nothing to judge", "texts"
+)
+
+
+def judge_file(
+    judge: Judge, data: Input, options: Mapping[str, Any], output: Path, as_json: bool
+) -> None:
+    gathered = Gathered(as_json)
+    batches: list[Batch] = []
+    operation = replace(
+        PREFERENCES,
+        needs=lambda _: [needs.PREFERENCES, _TEXTS],
+        watch=lambda batch, *_: batches.append(batch),
+    )
+    with _workplace(output) as (journal, draft), progress_bar() as progress:
+        docket = Docket(judge, journal)
+        answers, _ = stream_on(operation, replace(data, progress=progress), options, None, docket)
+        write_results(_as_prompts(gathered.watch(answers), batches, docket), draft)
+        draft.replace(output)
+        if not _failed(docket):
+            journal.clear()
+    if as_json:
+        gathered.print_body()
+    typer.echo("\n".join(map(printable, _summary(gathered.answer, docket, output))), err=as_json)
+
+
+@contextmanager
+def _workplace(output: Path) -> Iterator[tuple[Journal, Path]]:
+    """A hidden folder beside the output, for the verdicts and a draft. It stays if it has any."""
+    folder = output.with_name(f".{output.name}.judging")
+    try:
+        folder.mkdir(exist_ok=True)
+        with closing(Journal(folder / "verdicts.sqlite")) as journal:
+            # What a killed run was writing. The journal's lock shows that it is no live one's.
+            for draft in filter(Path.is_dir, folder.iterdir()):
+                shutil.rmtree(draft)
+            yield journal, folder / f"draft{output.suffix}"
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", str(output)) from None
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _as_prompts(
+    answers: Iterable[Answer], batches: list[Batch], docket: Docket
+) -> Iterator[Answer]:
+    """What `analyze` reads, for the batches that each answer has left in `batches`."""
+    for answer in answers:
+        yield Answer(list(map(_part, batches)), [], answer.summary)
+        batches.clear()
+    if _failed(docket) and not docket.outcomes["verdict"] + docket.outcomes["cached"]:
+        raise InputError(f"the judge gave no verdict at all: {_cause(docket)}")
+
+
+def _part(batch: Batch) -> Part:
+    """Both orders stay apart, so that `analyze` can report the order bias."""
+    cells = batch.numbers["probabilities"].values if len(batch) else np.zeros(0)
+    columns: dict[str, Column] = {
+        "id": batch.ids,
+        "responses": per_response(batch.responses.values, batch),
+        "probabilities": per_response(Lists(cells, Grid.of(batch.responses.runs).rows), batch),
+    }
+    for name in fields.VECTORS:
+        if vector := batch.numbers.get(name):
+            columns[name] = Lists(vector.values, vector.runs, empty_is_null=True)
+    return Part(batch.index, columns)
+
+
+def _failed(docket: Docket) -> int:
+    return sum(docket.outcomes[name] for name in ("no_verdict", "refused", "failed"))
+
+
+def _cause(docket: Docket) -> str:
+    if error := docket.last_error:
+        return f"{error} ({error.detail})" if error.detail else str(error)
+    return "A and B were not both among its likeliest first tokens"
+
+
+def _summary(answer: Answer, docket: Docket, output: Path) -> Iterator[str]:
+    counts, summary = docket.outcomes, answer.summary
+    yield f"Judged {summary.prompts:,} prompts into {output}."
+    yield f"Calls: {counts['verdict']:,} answered, and {counts['cached']:,} already known."
+    if failed := _failed(docket):
+        yield f"{failed:,} gave no verdict, and their pairs are missing: {_cause(docket)}."
+        yield "Run the same command again to ask only those."
+    if summary.failed:
+        yield f"{summary.failed:,} prompts were left out, such as {answer.faults[0]}"

@@ -1,0 +1,1 @@
+"""Judges, which turn the texts of responses into preferences."""

@@ -1,0 +1,77 @@
+"""Which prompts a judge takes, and what they cost, before it is asked anything."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nashduel_service.data import needs
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.faults import Faults
+from nashduel_service.data.validate import Validated
+from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.pairs import Sides
+from nashduel_service.ragged import Flags, Ints
+
+_NO_TEXTS = needs.Rule(
+    lambda prompts: prompts.batch.has_texts,
+    "the model was trained on ready embeddings, and cannot read texts; give embeddings",
+    "texts",
+)
+
+
+def take(
+    judge: Judge,
+    prompts: Validated,
+    operation_needs: Sequence[needs.Need],
+    report: bool,
+    text_length: int | None = None,
+) -> Validated:
+    """Mark the prompts that the judge will give preferences to, which then count as having them.
+
+    Embeddings of another model are no fault unless preferences are needed: they may be for Vendi.
+    """
+    if not len(prompts.unjudged):
+        return prompts
+    batch = prompts.batch
+    waiting = needs.unjudged(prompts)
+    taken = waiting & (batch.has_texts | (_dimensions(batch) == judge.dimensions))
+    prompts = prompts._replace(batch=batch.marked(taken), unjudged=batch.index[waiting & ~taken])
+    own: list[needs.Need] = [] if judge.reads_texts else [_NO_TEXTS]
+    if text_length is not None:
+        own.append(lambda prompts, faults: _check_lengths(prompts.batch, text_length, faults))
+    if judge.dimensions:
+        message = (
+            f"the model takes {judge.dimensions} values for each response; "
+            "use the encoder that it was trained with"
+        )
+        own += [
+            needs.Rule(rule.broken, message, "embeddings").only(_has_embeddings)
+            for rule in (needs.PREFERENCES, needs.PREFERENCES_OR_REWARDS)
+            if rule in operation_needs
+        ]
+    return needs.require(prompts, own, report)
+
+
+def calls(judge: Judge, batch: Batch, max_pairs: int | None) -> Ints:
+    """What each prompt costs at most. The cache may make it less."""
+    texts, pairs = Sides(batch).count()
+    pairs = np.minimum(pairs, max_pairs) if max_pairs else pairs
+    return judge.calls(texts * batch.has_texts, pairs * batch.for_judge)
+
+
+def _has_embeddings(prompts: Validated) -> Flags:
+    return prompts.batch.has("embeddings")
+
+
+def _dimensions(batch: Batch) -> Ints:
+    embeddings = batch.numbers.get("embeddings")
+    return embeddings.runs.lengths // batch.sizes if embeddings else np.zeros_like(batch.sizes)
+
+
+def _check_lengths(batch: Batch, limit: int, faults: Faults) -> None:
+    message = f"has more than the limit of {limit:,} characters; shorten it"
+    for name, texts in batch.texts.items():
+        owner, lengths = texts.runs.owner, np.fromiter(map(len, texts.values), np.int64)
+        broken = (lengths > limit) & batch.for_judge[owner]
+        path = "texts[{}]" if name == "texts" else name
+        faults.flag(broken, lambda _: message, path, batch.index[owner], texts.runs.place)

@@ -1,0 +1,66 @@
+"""What a judge is: it puts each case as some questions, and answers them."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from nashduel_service.ragged import Floats, Ints
+
+Kind = Literal["chat", "model"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One prompt with its distinct responses, as texts or else as embeddings."""
+
+    prompt: str
+    texts: Sequence[str]
+    embeddings: Floats | None
+    pairs: Ints
+    """The pairs to compare, one a row, and each in one order only."""
+
+    def __len__(self) -> int:
+        return len(self.texts if self.embeddings is None else self.embeddings)
+
+
+class Question(NamedTuple):
+    key: bytes
+    """A hash of all that decides the answer, the judge included."""
+    case: Case
+    cells: slice
+    """The cells of the case's flat matrix that the answer fills."""
+    calls: int = 1
+
+
+class Judge(Protocol):
+    kind: Kind
+    name: str
+    reads_texts: bool
+    dimensions: int | None
+    """The length of the embeddings that it takes, if it takes any."""
+    concurrency: int
+    """The threads that may be in `answer` at once."""
+    batch: int
+    """About how many calls' worth of questions `answer` should be given."""
+
+    def calls(self, texts: Ints, pairs: Ints) -> Ints:
+        """What cases cost, by their numbers of distinct texts and of pairs."""
+
+    def warm_up(self, responses: int) -> None:
+        """Compile what cases up to this size need. It calls no server, which may not be up yet."""
+
+    def questions(self, case: Case) -> Iterable[Question]: ...
+
+    def answer(self, questions: Sequence[Question]) -> Sequence[Floats | None]:
+        """Probabilities, or None where it gives no verdict. Raises `UpstreamError`."""
+
+
+def digest(*parts: str | bytes) -> bytes:
+    """A hash in which no part can run into the next."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        content = part.encode(errors="surrogateescape") if isinstance(part, str) else part
+        hashed.update(len(content).to_bytes(8))
+        hashed.update(content)
+    return hashed.digest()

@@ -1,0 +1,91 @@
+"""Where verdicts are kept: the latest in memory, or all of them in a file."""
+
+import sqlite3
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from nashduel_service.errors import InputError
+from nashduel_service.ragged import Floats
+
+# About what Python needs for an entry, beside its numbers.
+_ENTRY_BYTES = 320
+
+
+class Store(Protocol):
+    """For one thread at a time."""
+
+    def get(self, key: bytes) -> Floats | None: ...
+    def put(self, key: bytes, verdict: Floats) -> None: ...
+
+
+class Cache:
+    """Forgets the verdicts that have gone unused the longest."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._verdicts: OrderedDict[bytes, Floats] = OrderedDict()
+        self._room = max_bytes
+
+    def get(self, key: bytes) -> Floats | None:
+        if key in self._verdicts:
+            self._verdicts.move_to_end(key)
+        return self._verdicts.get(key)
+
+    def put(self, key: bytes, verdict: Floats) -> None:
+        if key not in self._verdicts:
+            self._verdicts[key] = verdict
+            self._room -= verdict.nbytes + _ENTRY_BYTES
+        while self._room < 0:
+            self._room += self._verdicts.popitem(last=False)[1].nbytes + _ENTRY_BYTES
+
+
+class Journal:
+    """Each verdict is committed as it comes, so a process that is killed loses none of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._usable():
+            self._file = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            # The lock keeps a second run out, and lets WAL work on a network's file system.
+            self._file.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
+                "PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE;"
+                "CREATE TABLE IF NOT EXISTS verdicts (key BLOB PRIMARY KEY, verdict BLOB); COMMIT"
+            )
+
+    def get(self, key: bytes) -> Floats | None:
+        with self._usable():
+            row = self._file.execute("SELECT verdict FROM verdicts WHERE key = ?", [key]).fetchone()
+        return np.frombuffer(row[0], "<f8") if row else None
+
+    def put(self, key: bytes, verdict: Floats) -> None:
+        with self._usable():
+            row = key, verdict.astype("<f8").tobytes()
+            self._file.execute("INSERT OR REPLACE INTO verdicts VALUES (?, ?)", row)
+
+    def clear(self) -> None:
+        with self._usable():
+            self._file.execute("DELETE FROM verdicts")
+
+    def close(self) -> None:
+        """An empty file is removed."""
+        with self._usable():
+            empty = self._file.execute("SELECT 1 FROM verdicts LIMIT 1").fetchone() is None
+            self._file.close()
+        if empty:
+            self.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _usable(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                message = "another run is using it; wait for that one, or choose another output"
+            else:
+                message = f"verdicts cannot be kept here: {error}; if it is damaged, remove it"
+            raise InputError(message, str(self.path)) from None

@@ -1,0 +1,46 @@
+import pytest
+from fastapi.testclient import TestClient
+
+from judge_server import judge_server
+from nashduel_service import backoff
+from nashduel_service.api.app import create_app
+from nashduel_service.api.openapi import Published
+from nashduel_service.judges.settings import KEY_VARIABLE, JudgeSettings
+from nashduel_service.limits import Limits
+
+
+class Service(TestClient):
+    def ask(self, *prompts, to="preferences", **options):
+        return self.post(f"/v1/{to}", json={"prompts": prompts, **options})
+
+    def result(self, prompt, **options):
+        response = self.ask(prompt, **options)
+        assert response.status_code == 200, response.text
+        return response.json()["results"][0]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    monkeypatch.setattr(backoff, "_FIRST_PAUSE", 0.001)
+    with judge_server() as server:
+        yield server
+
+
+@pytest.fixture
+def app(server, monkeypatch):
+    """Makes an application, by default with `server` as its chat judge."""
+    # Describing the routes takes most of the time that an application needs to start.
+    for step in ("add_operation", "add_call"):
+        monkeypatch.setattr(Published, step, lambda *_: None)
+
+    def app(limits=None, judge=None, **settings):
+        judge = judge or JudgeSettings(url=server.url, name="umpire", **settings)
+        return create_app(Limits(**limits or {}), judge=judge.open())
+
+    return app
+
+
+@pytest.fixture
+def serve(app):
+    return lambda *arguments, **settings: Service(app(*arguments, **settings))

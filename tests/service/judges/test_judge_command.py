@@ -1,0 +1,147 @@
+"""`nashduel judge`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from judge_server import Raw, fairly, first_wins, tokens
+from servers import wait_for
+
+LINES = "".join(
+    json.dumps({"id": name, "prompt": f"{name}?", "texts": ["x", "yy", "zzzz"], **more}) + "\n"
+    for name, more in [("p", {"reference": [0.5, 0.25, 0.25]}), ("q", {})]
+)
+
+
+@pytest.fixture
+def command(server, tmp_path):
+    def command(file, *flags, name="umpire", out="out.jsonl"):
+        chat = "--judge-url", server.url, "--judge-model", name, "--judge-concurrency", 1
+        return "judge", file, "-o", tmp_path / out, *chat, *flags
+
+    return command
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+def test_analyze_reads_what_it_writes(nashduel, command, save, tmp_path, out):
+    body = nashduel(*command(save(LINES, "in.jsonl"), "--json", out=out)).json()
+    assert body["results"][0]["probabilities"][0][1] == pytest.approx(fairly("x", "yy"))
+    first, second = nashduel("analyze", tmp_path / out, "--json", "--tau", 1).json()["results"]
+    assert (first["id"], first["tournament"]["condorcet_winner"]) == ("p", "2")
+    assert first["order_bias"] == pytest.approx(first_wins("x", "yy") + first_wins("yy", "x") - 1)
+    assert first["nash"]["policy"][0] > second["nash"]["policy"][0], "the reference is kept"
+    assert names(tmp_path) == {"in.jsonl", out}
+
+
+CHAT = [{"role": "user", "content": "Q?"}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "prompt,response\nQ?,x\nQ?,yy\nQ?,x\n",
+        "prompt_id,prompt,model,completion\n7,Q?,m1,x\n7,Q?,m2,yy\n",
+        "prompt,chosen,rejected\nQ?,x,yy\n",
+        "question,model_a,model_b,response_a,response_b,winner\nQ?,m1,m2,x,yy,a\n",
+        {
+            side: [*CHAT, {"role": "assistant", "content": text}]
+            for side, text in [("chosen", "x"), ("rejected", "yy")]
+        },
+        pl.DataFrame({"prompt": ["Q?"], "texts": [["x", "yy"]], "source": ["ignored"]}),
+    ],
+    ids=["rows", "ids", "choices", "votes", "chats", "parquet"],
+)
+def test_each_layout_gives_the_judge_its_texts(nashduel, command, server, save, content):
+    if isinstance(content, pl.DataFrame):
+        content.write_parquet(file := save("", "in.parquet"))
+    else:
+        file = save(content) if isinstance(content, str) else save(json.dumps(content), "in.jsonl")
+    (result,) = nashduel(*command(file, "--json")).json()["results"]
+    assert sorted(server.asked) == [("Q?", "x", "yy"), ("Q?", "yy", "x")]
+    assert result["probabilities"][0][1] == pytest.approx(fairly("x", "yy"))
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cause"),
+    [
+        ("prompt_id,response\n7,x\n7,y\n", "in.csv", "--column prompt=NAME"),
+        ("prompt,model_a,model_b,winner\nQ?,m1,m2,a\n", "in.csv", "'model_a' seems to hold names"),
+        ("chosen,rejected\nx,y\n", "in.csv", "needs each prompt's text"),
+        (LINES + '{"wins": [[0]]}\n', "in.jsonl", "row 3, texts: is missing"),
+    ],
+    ids=["ids", "names", "no prompt", "no texts"],
+)
+def test_what_holds_no_texts_is_refused(nashduel, command, server, save, content, name, cause):
+    ran = nashduel(*command(file := save(content, name)))
+    assert (ran.status, server.asked, names(file.parent)) == (2, [], {name})
+    assert cause in ran.err
+
+
+def test_other_commands_point_to_it(nashduel, save):
+    for file in (save(LINES, "in.jsonl"), save("prompt,response\nQ?,x\n")):
+        ran = nashduel("analyze", file)
+        assert ran.status == 2
+        assert "`nashduel judge`" in ran.err
+
+
+def test_it_resumes_after_being_killed(nashduel, command, server, save, tmp_path):
+    arguments = command(save(LINES, "in.jsonl"))
+    server.behave = lambda _: server.open.clear() if len(server.asked) == 5 else None
+    program = Path(sys.executable).with_name("nashduel")
+    with subprocess.Popen([program, *map(str, arguments)]) as process:
+        try:
+            wait_for(lambda: len(server.asked) == 6 or process.poll())
+            assert "another run is using it" in nashduel(*arguments).err
+        finally:
+            process.kill()
+    assert "out.jsonl" not in names(tmp_path)
+
+    server.open.set()
+    assert "7 answered, and 5 already known" in nashduel(*arguments).out
+    assert (len(server.asked), len(set(server.asked))) == (13, 12)
+    assert nashduel(*command(tmp_path / "in.jsonl", out="whole.jsonl")).status == 0
+    assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "whole.jsonl").read_bytes()
+    assert names(tmp_path) == {"in.jsonl", "out.jsonl", "whole.jsonl"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "judge", "calls"),
+    [(LINES, "umpire", 6), (LINES, "another", 12), (LINES.replace("yy", "YY"), "umpire", 10)],
+    ids=["nothing", "judge", "text"],
+)
+def test_only_verdicts_that_still_hold_are_reused(
+    nashduel, command, server, save, lines, judge, calls
+):
+    server.behave = lambda asked: Raw(503) if asked.prompt == "q?" else None
+    ran = nashduel(*command(save(LINES, "in.jsonl")))
+    assert "6 gave no verdict" in ran.out
+    server.behave, server.asked = lambda _: None, []
+    assert nashduel(*command(save(lines, "in.jsonl"), name=judge)).status == 0
+    assert len(server.asked) == calls
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "cause"),
+    [
+        (Raw(503), 1, "the judge is not working: status 503"),
+        (Raw(400, b"no such model"), 2, "no such model"),
+        (tokens({"<think>": 0.0}), 2, "A and B were not both"),
+    ],
+    ids=["down", "refusing", "no labels"],
+)
+def test_a_useless_judge_leaves_the_output_alone(
+    nashduel, command, server, save, answer, status, cause
+):
+    server.behave, out = lambda _: answer, save("before", "out.jsonl")
+    ran = nashduel(*command(save(LINES, "in.jsonl")))
+    assert (ran.status, out.read_text()) == (status, "before")
+    assert cause in ran.err
+    assert names(out.parent) == {"in.jsonl", "out.jsonl"}

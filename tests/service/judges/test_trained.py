@@ -1,0 +1,89 @@
+"""A trained model as the judge. Its encoder is a server on loopback."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import nashduel_service
+from judge_server import Raw, embedding
+from nashduel_service.judges.settings import JudgeSettings
+from nashduel_service.models import saved
+from nashduel_service.models.identity import open_encoder
+from nashduel_service.models.settings import EncoderSettings
+from nashduel_service.ragged import Runs
+
+TEXTS = ["tea", "coffee", "water", "tea"]
+GROUP = {"prompt": "Drink?", "texts": TEXTS}
+
+
+@pytest.fixture(scope="module")
+def head():
+    shape, random = saved.Shape("preference", 6, 6, 4, 2), np.random.default_rng(0)
+    head = shape.build()
+    weights = nnx.state(head, nnx.Param)
+    nnx.update(head, jax.tree.map(lambda x: random.normal(0, 0.4, x.shape), weights))
+    return shape, head
+
+
+@pytest.fixture
+def judge(head, server, tmp_path):
+    encoder = EncoderSettings(url=server.url, model="hashes")
+    saved.write(tmp_path / "drinks", *head, open_encoder(encoder, 256), {})
+    return JudgeSettings(tmp_path / "drinks", encoder)
+
+
+def directly(judge, prompt, texts):
+    model = saved.load(judge.folder, judge.encoder)
+    return model.judge_texts([prompt], texts, Runs.whole(len(texts))).reshape(len(texts), -1)
+
+
+def test_texts_and_embeddings_get_the_models_probabilities(serve, judge):
+    service, embedded = serve(judge=judge), {"embeddings": list(map(embedding, TEXTS))}
+    body = service.ask(GROUP, embedded | {"prompt": "Drink?"}, embedded, {"texts": ["tea"]}).json()
+    by_texts, by_embeddings, unprompted, lone = (r["probabilities"] for r in body["results"])
+    expected = directly(judge, "Drink?", TEXTS)
+    assert np.abs(expected - 0.5).max() > 0.05
+    np.testing.assert_allclose([by_texts, by_embeddings], [expected] * 2, atol=1e-6)
+    np.testing.assert_allclose(unprompted, directly(judge, None, TEXTS), atol=1e-6)
+    assert lone == [[0.5]]
+    described = {"kind": "model", "name": "drinks", "texts": True, "dimensions": 6}
+    assert service.get("/v1/info").json()["judge"] == described
+
+
+def test_other_embeddings_still_serve_the_vendi_score(serve, judge):
+    service, prompt = serve(judge=judge), {"embeddings": [[1, 0], [0, 1]], "policy": [0.5, 0.5]}
+    assert service.result(prompt, to="diversity")["coverage"] == 0
+    problem = service.ask(prompt).json()
+    assert (problem["field"], "takes 6 values" in problem["detail"]) == ("embeddings", True)
+    voted = {"embeddings": list(map(embedding, "ab")), "wins": [[0, 3], [1, 0]]}
+    assert service.result(voted)["probabilities"][0][1] == 0.75
+
+
+def test_an_encoder_that_fails_spoils_only_what_it_must(serve, judge, server):
+    service = serve(judge=judge)
+    server.behave = lambda _: Raw(400) if "bad" in server.bodies[-1]["input"] else None
+    results = service.ask(GROUP, {"texts": ["bad", "tea"]}).json()["results"]
+    assert [result["coverage"] for result in results] == [1, 0]
+    server.behave = lambda _: Raw(401)
+    assert service.ask({"texts": ["milk", "tea"]}).status_code == 503
+
+
+def test_a_model_without_an_encoder_refuses_texts(serve, head, tmp_path):
+    saved.write(tmp_path / "bare", *head, None, {})
+    problem = serve(judge=JudgeSettings(tmp_path / "bare")).ask(GROUP).json()
+    assert (problem["field"], "give embeddings" in problem["detail"]) == ("texts", True)
+
+
+def test_one_vote_a_prompt_gets_a_soft_target(nashduel, judge, server, save):
+    rows = [("Drink?", "tea", "coffee"), ("Eat?", "rice", "bread")]
+    keyed = (dict(zip(("prompt", "chosen", "rejected"), row, strict=True)) for row in rows)
+    file = save("\n".join(map(json.dumps, keyed)), "pairs.jsonl")
+    ran = nashduel("targets", file, "--model", judge.folder, "--encoder-url", server.url, "--json")
+    for (prompt, *texts), result in zip(rows, ran.json()["results"], strict=True):
+        p = directly(judge, prompt, texts)[0, 1]
+        assert (result["responses"], result["target"]) == (texts, pytest.approx([p, 1 - p]))
+    in_python = nashduel_service.targets(file, model=judge.folder, encoder_url=server.url)
+    assert json.loads(in_python.to_json()) == ran.json()
