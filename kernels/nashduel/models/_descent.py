@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+import optax  # type: ignore[import-untyped]
 from flax import nnx
 from jax import Array, lax
 from numpy.typing import NDArray
@@ -94,7 +94,7 @@ def epoch(
         return jax.tree.map_with_path(lambda at, x: values[int(at[0].key != "linear")] * x, tree)
 
     def loss(parameters: Any, copy: Array, rows: Array) -> Array:
-        lead = _log_odds(nnx.merge(graph, parameters, scalers), pairs, rows)
+        lead = _log_odds(nnx.merge(graph, parameters, *scalers), pairs, rows)
         each = losses.bradley_terry(lead, 0, pairs.label[rows], mask=fold[rows] != copy)
         return jnp.mean(pairs.weight[rows] * each)
 
@@ -117,7 +117,7 @@ def score(
     graph: Any, scalers: Any, parameters: Any, pairs: Pairs, fold: Array, held_out: Array
 ) -> Scores:
     def of_batch(rows: Array) -> Array:
-        by_copy = jax.vmap(lambda own: _log_odds(nnx.merge(graph, own, scalers), pairs, rows))
+        by_copy = jax.vmap(lambda own: _log_odds(nnx.merge(graph, own, *scalers), pairs, rows))
         found = by_copy(parameters)
         return jnp.stack([found[fold[rows], jnp.arange(len(rows))], found[-1]], axis=-1)
 

@@ -20,7 +20,7 @@ _from_zero = partial(_linear, kernel_init=nnx.initializers.zeros)
 
 
 class Scaler(nnx.Module):
-    """Centres embeddings and gives them unit variance on average, whatever their encoder's habit."""
+    """Centres embeddings and gives their axes a mean variance of 1, whatever the encoder."""
 
     def __init__(self, dimensions: int) -> None:
         self.centre = nnx.Variable(jnp.zeros(dimensions, jnp.float32))

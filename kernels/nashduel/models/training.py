@@ -32,6 +32,7 @@ _LINEAR_SHARE = 3 / 8
 _FEWEST_STEPS = 32
 # In nats: what the other terms must gain over the linear one, and the loss that ends a stage.
 _WORTHWHILE, _OVERFITTED = 1e-3, 5e-3
+_PATIENCE = 3
 
 
 class Fit(NamedTuple, Generic[Head]):
@@ -49,6 +50,10 @@ class _Point(NamedTuple):
     state: State
     scores: Scores
 
+    @property
+    def loss(self) -> float:
+        return float(self.scores.held_out)
+
 
 def fit(
     head: Head,
@@ -57,7 +62,7 @@ def fit(
     *,
     seed: int = 0,
     max_epochs: int = 60,
-    learning_rate: float = 0.03,
+    learning_rate: float = 0.06,
     watch: Callable[[int, float], None] = lambda *_: None,
 ) -> Fit[Head]:
     """Train a copy of a new `head`. `fold` is each pair's fold from 0, or −1 for none.
@@ -71,7 +76,7 @@ def fit(
     head = nnx.clone(head)
     head.responses.adapt(pairs.responses)
     head.prompts.adapt(pairs.prompts)
-    graph, parameters, scalers = nnx.split(head, nnx.Param, ...)
+    graph, parameters, *scalers = nnx.split(head, nnx.Param, ...)
     data = jax.device_put(_descent.in_float32(pairs))
     random = np.random.default_rng(seed)
     shape = max(_FEWEST_STEPS, math.ceil(len(fold) / BATCH)), BATCH
@@ -85,16 +90,18 @@ def fit(
         return _Point(len(losses) - 1, penalty, state, scores)
 
     def descend(origin: _Point, path: NDArray[np.floating], linear: bool) -> _Point:
-        best, state = origin, origin.state
+        best, point, rises = origin, origin, 0
         rates = np.array([rate, 0 if linear else rate], np.float32)
         for penalty in path.tolist():
-            penalties = np.array([penalty if linear else origin.penalty, penalty], np.float32)
+            penalties = np.array([penalty, 0] if linear else [origin.penalty, penalty], np.float32)
             batches = np.resize(random.permutation(len(fold)), shape)
-            state = _descent.epoch(graph, scalers, state, data, fold, batches, rates, penalties)
-            point = visit(state, penalty)
-            if point.scores.held_out < best.scores.held_out:
-                best = point
-            elif _overfits(point.scores, best.scores):
+            state = _descent.epoch(
+                graph, scalers, point.state, data, fold, batches, rates, penalties
+            )
+            last, point = point, visit(state, penalty)
+            best = point if point.loss < best.loss else best
+            rises = rises + 1 if _overfits(point.scores, last.scores) else 0
+            if rises >= _PATIENCE and point.loss > best.loss + _OVERFITTED:
                 break
         return best
 
@@ -103,14 +110,14 @@ def fit(
     first = math.ceil(max_epochs * _LINEAR_SHARE)
     linear = descend(untrained, np.geomspace(*_LINEAR_PENALTIES, first), linear=True)
     full = descend(linear, np.geomspace(*_OTHER_PENALTIES, max_epochs - first), linear=False)
-    best = full if full.scores.held_out < linear.scores.held_out - _WORTHWHILE else linear
+    best = full if full.loss < linear.loss - _WORTHWHILE else linear
 
     log_odds = np.full(len(fold), np.nan, np.float32)
     log_odds[held_out] = best.scores.log_odds
     trained = jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.state.average))
-    return Fit(nnx.merge(graph, trained, scalers), log_odds, losses, best.epoch)
+    return Fit(nnx.merge(graph, trained, *scalers), log_odds, losses, best.epoch)
 
 
-def _overfits(now: Scores, best: Scores) -> bool:
+def _overfits(now: Scores, last: Scores) -> bool:
     """Worse on held-out pairs, though better on its own. A strong penalty makes both worse."""
-    return bool(now.held_out > best.held_out + _OVERFITTED and now.trained < best.trained)
+    return bool(now.held_out > last.held_out and now.trained < last.trained)

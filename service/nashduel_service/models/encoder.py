@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from unicodedata import normalize
 
 import numpy as np
@@ -68,6 +68,10 @@ def number(items: Sequence[Item]) -> tuple[list[Item], Ints]:
     return list(seen), index
 
 
+def number_rows(vectors: NDArray[Any]) -> Ints:
+    return number([row.tobytes() for row in vectors])[1]
+
+
 def _pool(vectors: Vectors, lengths: Ints, texts: Runs) -> Vectors:
     """The mean of each text's windows. A text of one window keeps that window's embedding.
 
@@ -78,10 +82,9 @@ def _pool(vectors: Vectors, lengths: Ints, texts: Runs) -> Vectors:
     sums = np.zeros((len(texts), vectors.shape[1]))
     np.add.at(sums, texts.owner, weights[:, None] * vectors)
     growth = 1 + _GROWTH * np.log(np.maximum(texts.lengths, 1))
-    pooled: Vectors = (_unit(sums) * growth[:, None]).astype(np.float32)
-    return pooled
+    return np.asarray(_unit(sums) * growth[:, None], np.float32)
 
 
 def _unit(vectors: NDArray[np.floating]) -> Vectors:
     norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return (vectors / np.where(norms > 0, norms, 1)).astype(np.float32)
+    return np.asarray(vectors / np.where(norms > 0, norms, 1), np.float32)

@@ -23,7 +23,7 @@ _LONG_WORD = re.compile(r"(\w{100})(?=\w)")
 class LocalEncoder(Encoder[tuple[int, ...]]):
     def __init__(self, folder: Path | None, tokens: int) -> None:
         try:
-            import onnxruntime
+            import onnxruntime  # type: ignore[import-untyped]
             from tokenizers import Tokenizer
         except ImportError:
             raise _needs_extra() from None

@@ -78,7 +78,7 @@ def load(folder: Path, encoder: EncoderSettings = EncoderSettings()) -> Model:  
     try:
         description = _describe(folder)
         head = _restore(description, _read(folder, WEIGHTS))
-        opened = description.encoder and description.encoder.open(encoder)
+        opened = description.encoder.open(encoder) if description.encoder else None
     except InputError as error:
         raise InputError(error.fault, error.source or str(folder)) from None
     decisive = description.head, description.weights_sha256, description.encoder
@@ -127,8 +127,11 @@ def _stamp(text: bytes) -> _Stamp:
 
 def _read(folder: Path, name: str) -> bytes:
     try:
-        if (folder / name).is_file():
-            return (folder / name).read_bytes()
+        if (path := folder / name).is_file():
+            # Kubernetes mounts files as links that stay within the folder.
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise InputError(f"{name} is a link out of the folder; copy the file itself")
+            return path.read_bytes()
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}") from None
     raise InputError(f"is not a whole nashduel model: it has no {name}")
