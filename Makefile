@@ -8,7 +8,7 @@ ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / -
 FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
-.PHONY: bench-service soak refusals fuzz check-collapse check-trl
+.PHONY: check-encoder bench-service soak refusals fuzz check-collapse check-trl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -42,6 +42,9 @@ check-chart: $(VENV)/.installed-dev $(VENV)/tools
 
 check-replicas: $(VENV)/.installed-dev $(VENV)/tools
 	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_replicas.py
+
+check-encoder: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/slow/check_encoder.py
 
 misfit-level: $(VENV)/.installed-dev
 	$(BIN)/python tests/misfit_level.py
