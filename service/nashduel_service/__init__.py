@@ -3,7 +3,8 @@
 Each function takes a path, a Polars or pandas frame, or an Arrow table, and the options of the
 endpoint with its name. `columns` names the column of any role. `responses` is a second table, with
 one row a response, and `responses_columns` names its columns. The answer has `.results`, a Polars
-frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`.
+frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`. `model` is a
+folder from `train`, which judges the data's texts.
 
 Importing this package loads neither JAX nor FastAPI.
 """
@@ -11,6 +12,8 @@ Importing this package loads neither JAX nor FastAPI.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nashduel_service.errors import InputError
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from nashduel_service.operations.leaderboard.results import Leaderboard
     from nashduel_service.operations.payoff_checks import PayoffChecks
     from nashduel_service.operations.simulations import Simulations
+    from nashduel_service.training import Training
 
 __all__ = [
     "InputError",
@@ -32,6 +36,7 @@ __all__ = [
     "sample",
     "simulate",
     "targets",
+    "train",
 ]
 
 
@@ -98,6 +103,26 @@ def check_payoff(psi: str | Mapping[str, Any]) -> PayoffChecks:
     return check(PayoffChecksRequest.parse({"psi": psi}))
 
 
+def train(
+    data: object,
+    output: str | PathLike[str],
+    *,
+    columns: Mapping[str, str] | None = None,
+    encoding: str = "utf-8",
+    encoder_dir: str | PathLike[str] | None = None,
+    encoder_url: str | None = None,
+    encoder_model: str | None = None,
+    **options: Any,
+) -> Training:
+    """Train a model of a required `kind`, save it in the folder `output`, and report on it."""
+    from nashduel_service.library import Input
+    from nashduel_service.models.settings import EncoderSettings
+    from nashduel_service.training import train_on
+
+    settings = EncoderSettings(_path(encoder_dir), encoder_url, encoder_model)
+    return train_on(Input(data, columns or {}, encoding), Path(output), settings, options)[0]
+
+
 def _run(
     name: str,
     data: object,
@@ -107,10 +132,22 @@ def _run(
     responses: object = None,
     responses_columns: Mapping[str, str] | None = None,
     encoding: str = "utf-8",
+    model: str | PathLike[str] | None = None,
+    encoder_dir: str | PathLike[str] | None = None,
+    encoder_url: str | None = None,
+    encoder_model: str | None = None,
     **options: Any,
 ) -> Answer:
+    from nashduel_service.judges.settings import JudgeSettings
     from nashduel_service.library import Input, run_on
+    from nashduel_service.models.settings import EncoderSettings
     from nashduel_service.operations.catalogue import OPERATIONS
 
     table = None if responses is None else Input(responses, responses_columns or {}, encoding)
-    return run_on(OPERATIONS[name], Input(data, columns or {}, encoding), options, table)[0]
+    encoder = EncoderSettings(_path(encoder_dir), encoder_url, encoder_model)
+    docket = JudgeSettings(_path(model), encoder).open_docket()
+    return run_on(OPERATIONS[name], Input(data, columns or {}, encoding), options, table, docket)[0]
+
+
+def _path(path: str | PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -53,7 +53,9 @@ class Scores(NamedTuple):
 
     log_odds: Array
     """From the copy that holds the pair out."""
+    losses: Array
     held_out: Array
+    """Their weighted mean."""
     trained: Array
     """The log loss of the copy that trains on them."""
 
@@ -116,14 +118,18 @@ def epoch(
 def score(
     graph: Any, scalers: Any, parameters: Any, pairs: Pairs, fold: Array, held_out: Array
 ) -> Scores:
+    def of_copy(own: Any, rows: Array) -> Array:
+        return _log_odds(nnx.merge(graph, own, *scalers), pairs, rows)
+
     def of_batch(rows: Array) -> Array:
-        by_copy = jax.vmap(lambda own: _log_odds(nnx.merge(graph, own, *scalers), pairs, rows))
-        found = by_copy(parameters)
+        found = jax.vmap(of_copy, in_axes=(0, None))(parameters, rows)
         return jnp.stack([found[fold[rows], jnp.arange(len(rows))], found[-1]], axis=-1)
 
     found = _in_batches(of_batch, held_out)
     each = losses.bradley_terry(found, 0, pairs.label[held_out, None])
-    return Scores(found[:, 0], *jnp.average(each, axis=0, weights=pairs.weight[held_out]))
+    return Scores(
+        found[:, 0], each[:, 0], *jnp.average(each, axis=0, weights=pairs.weight[held_out])
+    )
 
 
 @_jit_for_graph

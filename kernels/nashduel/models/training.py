@@ -1,7 +1,7 @@
 """Fits a head to labelled pairs, and stops at the epoch that does best on held-out ones.
 
 Each epoch weakens an L2 penalty: first that of the linear term, which trains alone, and then that
-of the rest. So the head starts as a tuned logistic regression, and leaves it only for a gain.
+of the rest. So the head starts as a tuned logistic regression, and leaves it only for a clear gain.
 
 One copy of the head trains on everything, and beside it one copy for each fold trains without that
 fold. The folds choose the epoch together, which one small split does badly, and no pair is lost to
@@ -30,9 +30,9 @@ _LINEAR_PENALTIES, _OTHER_PENALTIES = (100, 5e-5), (0.5, 2e-5)
 _LINEAR_SHARE = 3 / 8
 # An epoch of few pairs goes over them several times, so that it can settle at its penalty.
 _FEWEST_STEPS = 32
-# In nats: what the other terms must gain over the linear one, and the loss that ends a stage.
-_WORTHWHILE, _OVERFITTED = 1e-3, 5e-3
-_PATIENCE = 3
+# A stage ends once it has overfitted for this many epochs, and by this many nats.
+_PATIENCE, _OVERFITTED = 3, 5e-3
+_STANDARD_ERRORS, _MANY_PROMPTS = 2, 10
 
 
 class Fit(NamedTuple, Generic[Head]):
@@ -110,12 +110,21 @@ def fit(
     first = math.ceil(max_epochs * _LINEAR_SHARE)
     linear = descend(untrained, np.geomspace(*_LINEAR_PENALTIES, first), linear=True)
     full = descend(linear, np.geomspace(*_OTHER_PENALTIES, max_epochs - first), linear=False)
-    best = full if full.loss < linear.loss - _WORTHWHILE else linear
+    gain = pairs.weight[held_out] * (linear.scores.losses - full.scores.losses)
+    best = full if _is_clear(gain, pairs.prompt[held_out]) else linear
 
     log_odds = np.full(len(fold), np.nan, np.float32)
     log_odds[held_out] = best.scores.log_odds
     trained = jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.state.average))
     return Fit(nnx.merge(graph, trained, *scalers), log_odds, losses, best.epoch)
+
+
+def _is_clear(gain: NDArray[np.floating], prompt: NDArray[np.integer]) -> bool:
+    """Whether gains sum to more than luck. A prompt's pairs are one draw, if prompts are many."""
+    _, draw, counts = np.unique(prompt, return_inverse=True, return_counts=True)
+    errors = gain - gain.mean()
+    errors = np.bincount(draw, errors) if len(counts) >= _MANY_PROMPTS else errors
+    return bool(gain.sum() > _STANDARD_ERRORS * np.linalg.norm(errors))
 
 
 def _overfits(now: Scores, last: Scores) -> bool:

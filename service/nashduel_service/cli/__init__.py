@@ -8,11 +8,13 @@ import sys
 import typer
 
 from nashduel_service.cli.commands import COMMANDS
+from nashduel_service.cli.judge import judge
 from nashduel_service.cli.leaderboard import leaderboard
 from nashduel_service.cli.serve import openapi, serve
 from nashduel_service.cli.simulate import simulate
 from nashduel_service.cli.terminal import printable
-from nashduel_service.errors import InputError
+from nashduel_service.cli.train import train
+from nashduel_service.errors import InputError, JudgeDownError
 
 app = typer.Typer(
     help="Nash policies, Bradley–Terry diagnostics and alignment targets for preference data.",
@@ -22,7 +24,7 @@ app = typer.Typer(
 )
 for name, command in COMMANDS.items():
     app.command(name)(command)
-for command in (leaderboard, simulate, serve, openapi):
+for command in (leaderboard, simulate, train, judge, serve, openapi):
     app.command()(command)
 
 
@@ -34,6 +36,6 @@ def main() -> None:
     logging.basicConfig(format="nashduel: %(message)s")
     try:
         app()
-    except InputError as error:
+    except (InputError, JudgeDownError) as error:
         print(f"nashduel: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)

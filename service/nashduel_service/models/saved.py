@@ -149,8 +149,8 @@ def _restore(description: _Description, weights: bytes) -> RewardHead:
     wanted = _named(state)
     for name in sorted(wanted.keys() ^ tensors.keys()):
         raise InputError(f"{WEIGHTS} and {DESCRIPTION} differ on having the tensor {quote(name)}")
-    for name, tensor in tensors.items():
-        _check_tensor(name, tensor, wanted[name].shape)
+    for name, specimen in wanted.items():
+        _check_tensor(name, tensors[name], specimen.shape)
     leaves = [jax.device_put(tensors[name]) for name in wanted]
     return nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), leaves))
 

@@ -1,0 +1,151 @@
+"""The columns that training reads: texts before names, and embeddings before both."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data.fields import EMBEDDINGS
+from nashduel_service.data.files.blocks import Block, Rows
+from nashduel_service.data.files.dialogues import SIDES, as_texts
+from nashduel_service.data.files.layouts import EXTRA, ROLES, plain
+from nashduel_service.data.files.recognise import Vocabulary, check_roles
+from nashduel_service.data.files.table import Table
+from nashduel_service.errors import Fault, InputError, quote
+from nashduel_service.models.encoder import Vectors
+from nashduel_service.ragged import Flags
+
+PROMPT_EMBEDDING = f"{EXTRA}prompt_embedding"
+_SOFT = ("probability", "weight")
+_RESPONSES = (*SIDES, "a", "b", "response")
+_SUFFIX = "_embedding"
+_TEXTS = {"a": ("response_a", "response_1"), "b": ("response_b", "response_2")}
+_USUAL = {
+    "prompt": ("prompt", "question", "instruction", *ROLES["prompt"]),
+    **{
+        role: (role + _SUFFIX, f"embedding_{role}", *_TEXTS.get(role, ()), *ROLES[role])
+        for role in _RESPONSES
+    },
+    PROMPT_EMBEDDING: ("prompt_embedding",),
+}
+_A_LIST = r"^\s*\[[^\[\]]*\]\s*$"
+
+
+class Columns:
+    """Takes the embeddings out of a table, and leaves names that the layouts can read."""
+
+    def __init__(self, chosen: Mapping[str, str]) -> None:
+        roles = {role.removesuffix(_SUFFIX): role for role in chosen if role != "prompt_embedding"}
+        own = {role: chosen[given] for role, given in roles.items()}
+        check_roles(own)
+        self._named = {role for role, given in roles.items() if role != given}
+        if "prompt_embedding" in chosen:
+            own[PROMPT_EMBEDDING] = chosen["prompt_embedding"]
+        usual = dict(_USUAL)
+        for role in _SOFT:
+            # As an extra, a chosen column does not rule out the layouts that lack its role.
+            if role in own:
+                usual[role], own[EXTRA + role] = (own[role],), own.pop(role)
+            usual[EXTRA + role] = (role,)
+        self.vocabulary = Vocabulary(own, usual)
+        self._names: dict[bool, dict[bytes, int]] = {False: {}, True: {}}
+
+    def embeddings(self, names: Iterable[str], of_prompts: bool = False) -> Vectors | None:
+        """Those that some names stand for, or None if the table had none."""
+        if not (rows := list(self._names[of_prompts])):
+            return None
+        table = np.frombuffer(b"".join(rows), np.float32).reshape(len(rows), -1)
+        return table[[int(name[1:]) for name in names]]
+
+    def convert(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            if isinstance(block, Rows) and len(block.table.rows):
+                block = self._soften(block)
+                block = replace(block, table=_spell_out_chats(self._name_embeddings(block.table)))
+            yield block
+
+    def _soften(self, block: Rows) -> Rows:
+        """Chosen and rejected may have a probability, and a judge's output a weight."""
+        table, sides = block.table, block.layout.required[:2]
+        asked = EXTRA + "probability" in self.vocabulary and sides == ("a", "b")
+        soft = asked or sides == SIDES or "probability" in table.headers
+        carried = [role for role in _SOFT if EXTRA + role in table.headers]
+        spare = {EXTRA + role: role for role in carried if role not in table.headers}
+        if soft:
+            return replace(block, table=_renamed(table, spare))
+        return replace(block, ignored=[*block.ignored, *(table.headers[role] for role in spare)])
+
+    def _name_embeddings(self, table: Table) -> Table:
+        roles = [role for role in _RESPONSES if role in table.headers]
+        embedded = [role for role in roles if self._is_embedding(role, table)]
+        if embedded and embedded != roles:
+            names = " and ".join(quote(table.headers[role]) for role in roles)
+            raise InputError(f"give {names} in one form: both texts, or both embeddings")
+        if PROMPT_EMBEDDING in table.headers:
+            if not embedded:
+                raise InputError("prompt_embedding goes with ready embeddings, and these are texts")
+            embedded.append(PROMPT_EMBEDDING)
+        cells = table.cells.with_columns(self._name(role, table) for role in embedded)
+        if PROMPT_EMBEDDING in embedded and "prompt" not in table.headers:
+            headers = {**table.headers, "prompt": table.headers[PROMPT_EMBEDDING]}
+            return replace(
+                table, cells=cells.with_columns(prompt=PROMPT_EMBEDDING), headers=headers
+            )
+        return replace(table, cells=cells)
+
+    def _is_embedding(self, role: str, table: Table) -> bool:
+        return role in self._named or "embedding" in plain(table.headers[role])
+
+    def _name(self, role: str, table: Table) -> pl.Series:
+        """Equal embeddings get one name, such as #7, which no word for a winner can be."""
+        seen = self._names[role == PROMPT_EMBEDDING]
+        width = len(next(iter(seen))) // 4 if seen else None
+        rows = _parse(table, role, width)
+        numbers = [seen.setdefault(row.tobytes(), len(seen)) for row in rows]
+        return ("#" + pl.Series(numbers).cast(pl.String)).alias(role)
+
+
+def _parse(table: Table, role: str, width: int | None) -> Vectors:
+    """A column of lists, or of their text, as in CSV."""
+
+    def refuse(broken: Flags | pl.Series, cause: str) -> None:
+        if (flags := np.asarray(broken)).any():
+            message = f"column {quote(table.headers[role])} {cause}"
+            raise InputError(Fault(message, row=int(table.rows[flags.argmax()])))
+
+    column, remedy = table.cells[role], "write a list of numbers, such as [0.1, -0.2]"
+    refuse(column.is_null(), f"is empty; {remedy}")
+    if column.dtype == pl.String:
+        refuse(~column.str.contains(_A_LIST), f"holds no list; {remedy}")
+        column = column.str.extract_all(r'[^\s,"\[\]]+')
+    elif not (isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested()):
+        refuse(np.ones(len(column), bool), f"holds {column.dtype}; {remedy}")
+    lists = column.cast(pl.List(pl.Float32), strict=False)
+    lengths = lists.list.len().to_numpy()
+    refuse(lengths == 0, f"is empty; {remedy}")
+    width = width or int(lengths[0])
+    other = lengths != width
+    refuse(other, f"has {lengths[other.argmax()]} values, and earlier embeddings have {width}")
+    values: Vectors = lists.explode().to_numpy().reshape(-1, width)
+    wrong = np.asarray(EMBEDDINGS.excludes(values.astype(float)).any(axis=1))
+    refuse(wrong, f"has a value that is not {EMBEDDINGS.allowed}")
+    return values
+
+
+def _spell_out_chats(table: Table) -> Table:
+    """Sides a and b that hold messages are read as chosen and rejected would be."""
+    if "a" not in table.headers or not _holds_chats(table.cells["a"]):
+        return table
+    [read] = as_texts([_renamed(table, dict(zip("ab", SIDES, strict=True)))])
+    return _renamed(read, dict(zip(SIDES, "ab", strict=True)))
+
+
+def _holds_chats(column: pl.Series) -> bool:
+    is_text = column.dtype == pl.String
+    return column.str.contains(r"^\[\s*\{").all() if is_text else column.dtype.is_nested()
+
+
+def _renamed(table: Table, roles: Mapping[str, str]) -> Table:
+    headers = {roles.get(role, role): header for role, header in table.headers.items()}
+    return replace(table, cells=table.cells.rename(dict(roles)), headers=headers)
