@@ -8,7 +8,7 @@ ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / -
 FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
-.PHONY: check-encoder bench-service soak refusals fuzz check-collapse check-trl
+.PHONY: check-encoder check-judge bench-service soak refusals fuzz check-collapse check-trl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -59,6 +59,9 @@ check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
 	OMP_NUM_THREADS=1 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
 		$(VENV)/trl/bin/pytest -rP --show-capture=stdout tests/slow/trl/check_*.py
 
+check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf
+	LLAMA=$(abspath $(VENV))/llama $(BIN)/pytest tests/slow/judge/check_judge.py
+
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py
 
@@ -83,6 +86,13 @@ $(BIN)/uv:
 $(VENV)/tools:
 	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) bubblewrap etcd \
 		kubernetes-client kubernetes-helm kubernetes-server nginx prometheus
+
+$(VENV)/llama:
+	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) llama.cpp
+
+$(VENV)/llama/judge.gguf: | $(VENV)/llama $(VENV)/.installed-dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D)/python --no-deps gguf==0.19.0
+	PYTHONPATH=$(@D)/python $(BIN)/python tests/slow/judge/convert.py $@
 
 # Ray is large, so it has an environment of its own.
 $(VENV)/ray/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
