@@ -39,6 +39,7 @@ check-report: $(VENV)/.installed-dev
 check-chart: $(VENV)/.installed-dev $(VENV)/tools
 	PYTHONPATH=tests $(BIN)/python -m slow.deployment.image $(VENV)/image
 	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_chart.py tests/slow/deployment/check_pod.py
+	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_model_pod.py
 
 check-replicas: $(VENV)/.installed-dev $(VENV)/tools
 	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_replicas.py

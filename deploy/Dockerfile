@@ -12,7 +12,7 @@ RUN python -m pip install --no-cache-dir --constraint requirements-dev.txt "jax[
 COPY pyproject.toml README.md LICENSE ./
 COPY kernels kernels
 COPY service service
-RUN python -m pip install --no-cache-dir --constraint requirements-dev.txt .
+RUN python -m pip install --no-cache-dir --constraint requirements-dev.txt ".[text]"
 
 # The service makes the cache's folder itself, so that it is private under any user.
 ENV HOME=/nonexistent \

@@ -104,7 +104,8 @@ def stream_on(
     # The misfit test is of all prompts together.
     whole = getattr(parsed, "misfit", False)
     pieces = [source.whole] if whole else source.pieces(partial(data.progress, "Solving"))
-    judge = docket and FileJudge(docket, bool(source.columns), partial(data.progress, "Judging"))
+    judging = partial(data.progress, "Judging")
+    judge = FileJudge(docket, bool(source.columns), judging) if docket else None
     return _answers(operation, pieces, parsed, data, table, judge), source
 
 

@@ -18,6 +18,28 @@ auth:
   # The Secret's entry, which holds one key a line.
   secretKey: api-keys
 
+# For requests with texts, give a trained model or a chat judge.
+model:
+  # The source of a volume, which is mounted read-only: {persistentVolumeClaim: {claimName: models}}.
+  volume: {}
+  # The folder in it that `nashduel train` wrote.
+  path: model
+encoder:
+  # The folder in the model's volume with tokenizer.json and model.onnx. Pods never call the hub.
+  path: encoder
+  # Or an OpenAI-compatible embeddings server, its name for the encoder, and a Secret with its key.
+  url: ""
+  model: ""
+  existingSecret: ""
+  secretKey: api-key
+judge:
+  # An OpenAI-compatible chat server, such as http://vllm:8000/v1, and its name for the model.
+  url: ""
+  model: ""
+  # A Secret of your own with the server's key.
+  existingSecret: ""
+  secretKey: api-key
+
 # Seconds. A stopping pod serves for preStopDelay while it leaves the Service, and then has
 # requestTimeout to finish.
 requestTimeout: 60
@@ -69,7 +91,7 @@ networkPolicy:
   # Who may connect. Add Prometheus if it runs in another namespace.
   from:
     - podSelector: {}
-  # Where the pods may connect: nowhere.
+  # Where the pods may connect: nowhere. A judge's or an encoder's server needs a rule, as does DNS.
   egress: []
 
 serviceMonitor:

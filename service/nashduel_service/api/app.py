@@ -34,8 +34,9 @@ def create_app(
 ) -> FastAPI:
     """Without `keys` anyone is served, and without `readiness` it is ready at once."""
     limits, metrics, package = limits or Limits(), Metrics(), metadata("nashduel")
-    docket = judge and Docket(judge, Cache(judge_cache_bytes), limits.judge_calls_in_flight)
-    if docket:
+    docket = None
+    if judge:
+        docket = Docket(judge, Cache(judge_cache_bytes), limits.judge_calls_in_flight)
         metrics.watch(docket)
     published, intakes = Published(), {}
     for name, operation in OPERATIONS.items():

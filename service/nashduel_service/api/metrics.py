@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from nashduel_service.engine.compilation import compilation_seconds, compilations
-from nashduel_service.judges.docket import Docket
+from nashduel_service.judges.docket import OUTCOMES, Docket
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -96,7 +96,7 @@ class Metrics:
 
 
 class _JudgeCalls(Collector):
-    outcomes: Mapping[str, int] = {}
+    outcomes: Mapping[str, int] = dict.fromkeys(OUTCOMES, 0)
 
     def collect(self) -> Iterator[Metric]:
         family = CounterMetricFamily(

@@ -38,7 +38,9 @@ def require(prompts: Validated, needs: Iterable[Need], report: bool) -> Validate
     ids[batch.index] = batch.ids
     faults = Faults(ids, report, rows=prompts.rows)
     # Whatever the operation, texts that no judge will see must not pass for an absence of votes.
-    for need in (_JUDGED, *needs) if batch.texts else needs:
+    if batch.texts:
+        _JUDGED(prompts, faults)
+    for need in needs:
         need(prompts, faults)
     if not faults.found:
         return prompts

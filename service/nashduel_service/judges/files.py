@@ -10,6 +10,7 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.judges.admission import take
 from nashduel_service.judges.cases import Cases, with_matrices
 from nashduel_service.judges.docket import Docket
+from nashduel_service.ragged import Floats
 
 _GLANCE_SECONDS = 0.2
 # A question in flight takes a hundred times the memory of its answer.
@@ -29,7 +30,7 @@ class FileJudge:
 
     def hear(self, prompts: Validated, max_pairs: int | None) -> Validated:
         """The prompts, with probabilities for those that were taken."""
-        matrices = {}
+        matrices: dict[int, Floats] = {}
         parts = list(prompts.batch.split(_CELLS_AT_ONCE))
         for done, part in enumerate(parts):
             cases = Cases(self.docket.judge, [part], max_pairs)

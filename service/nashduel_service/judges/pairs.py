@@ -44,4 +44,5 @@ def choose_pairs(group: Flags, rivals: Flags, most: int | None) -> Ints:
     pairs = np.sort(np.array([many[place], few[(place + turn) % max(len(few), 1)]]).T)
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     firsts = np.unique(pairs[:, 0] * len(group) + pairs[:, 1], return_index=True)[1]
-    return pairs[np.sort(firsts)[:most]]
+    chosen: Ints = pairs[np.sort(firsts)[:most]]
+    return chosen

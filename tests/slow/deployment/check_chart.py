@@ -31,6 +31,8 @@ MONITORS = {
         ],
     },
 }
+CHAT = {"url": "http://127.0.0.1:8080/v1", "model": "umpire"}
+MODEL = {"volume": {"persistentVolumeClaim": {"claimName": "models"}}}
 
 
 def keys(release):
@@ -149,6 +151,16 @@ def test_a_network_policy_without_peers_admits_nobody(release):
     assert "ingress" not in release.get("networkpolicies")[0]["spec"]
 
 
+@pytest.mark.parametrize(("server", "others"), [("judge", {}), ("encoder", {"model": MODEL})])
+def test_a_servers_key_comes_from_a_secret(release, server, others):
+    assert release.deploy(**{server: CHAT | {"existingSecret": "mine"}}, **others).stderr == ""
+    pod, prefix = release.pods()[0], f"NASHDUEL_{server.upper()}"
+    assert environment(pod)[f"{prefix}_URL"] == CHAT["url"]
+    assert "NASHDUEL_ENCODER_DIR" not in environment(pod)
+    source = {"secretKeyRef": {"name": "mine", "key": "api-key"}}
+    assert {"name": f"{prefix}_API_KEY", "valueFrom": source} in pod["spec"]["containers"][0]["env"]
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
@@ -156,6 +168,10 @@ def test_a_network_policy_without_peers_admits_nobody(release):
         ({"auth": {"keys": [""]}}, "keys"),
         ({"auth": {"keys": ["a"], "existingSecret": "mine"}}, "auth.keys would be ignored"),
         ({"env": {"NASHDUEL_REQUEST_TIMEOUT": 600}}, "requestTimeout"),
+        ({"judge": {"url": CHAT["url"]}}, "needs judge.model"),
+        ({"judge": {"existingSecret": "mine"}}, "add judge.url"),
+        ({"judge": CHAT, "model": MODEL}, "not both"),
+        ({"judge": CHAT, "networkPolicy": {"enabled": True}}, "networkPolicy.egress"),
     ],
 )
 def test_mistaken_values_are_refused(release, values, complaint):

@@ -113,7 +113,9 @@ def test_a_file_is_judged_and_analysed(settings, tmp_path):
         command = [Path(sys.executable).with_name("nashduel"), *arguments, "--json"]
         return json.loads(subprocess.check_output(command, env=os.environ | named))["results"]
 
-    (file := tmp_path / "rows.csv").write_text("prompt,response\nWhat is 2 + 2?,4\nWhat is 2 + 2?,5\n")
+    (file := tmp_path / "rows.csv").write_text(
+        "prompt,response\nWhat is 2 + 2?,4\nWhat is 2 + 2?,5\n"
+    )
     (judged,) = nashduel("judge", file, "-o", tmp_path / "judged.jsonl")
     (analysed,) = nashduel("analyze", tmp_path / "judged.jsonl")
     assert analysed["target"][0] == pytest.approx(judged["probabilities"][0][1])

@@ -6,9 +6,10 @@
 {{- else -}}
   {{- $_ := set $fixed "NASHDUEL_ALLOW_UNAUTHENTICATED" true -}}
 {{- end -}}
+{{- $_ := merge $fixed (include "nashduel.judge" . | fromJson) -}}
 {{- range $name, $_ := $fixed -}}
   {{- if hasKey $.Values.env $name -}}
-    {{- fail (printf "env.%s is set by the chart; use service.port, requestTimeout or auth" $name) -}}
+    {{- fail (printf "env.%s is set by the chart; use service.port, requestTimeout, auth, model, encoder or judge" $name) -}}
   {{- end -}}
 {{- end -}}
 
@@ -17,6 +18,16 @@
 - name: {{ $name }}
   {{- /* Helm reads numbers as floats, and would print a large one with an exponent. */}}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+{{- end }}
+
+{{- range $name, $server := dict "NASHDUEL_JUDGE_API_KEY" .Values.judge "NASHDUEL_ENCODER_API_KEY" .Values.encoder }}
+{{- with $server.existingSecret }}
+- name: {{ $name }}
+  valueFrom:
+    secretKeyRef:
+      name: {{ quote . }}
+      key: {{ quote $server.secretKey }}
+{{- end }}
 {{- end }}
 
 {{- /* XLA, OpenBLAS, Arrow and Polars would each start a thread for every core of the node. */ -}}

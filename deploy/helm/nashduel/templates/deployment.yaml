@@ -95,6 +95,11 @@ spec:
               mountPath: /etc/nashduel
               readOnly: true
             {{- end }}
+            {{- if .Values.model.volume }}
+            - name: model
+              mountPath: /models
+              readOnly: true
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -111,6 +116,10 @@ spec:
             items:
               - key: {{ .Values.auth.secretKey | quote }}
                 path: api-keys
+        {{- end }}
+        {{- with .Values.model.volume }}
+        - name: model
+          {{- toYaml . | nindent 10 }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
