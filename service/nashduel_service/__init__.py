@@ -3,8 +3,8 @@
 Each function takes a path, a Polars or pandas frame, or an Arrow table, and the options of the
 endpoint with its name. `columns` names the column of any role. `responses` is a second table, with
 one row a response, and `responses_columns` names its columns. The answer has `.results`, a Polars
-frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`. `model` is a
-folder from `train`, which judges the data's texts.
+frame with one row a prompt, `.summary`, and `.to_json()`. Bad input raises `InputError`.
+`model` is a folder from `train`, which judges the data's texts.
 
 Importing this package loads neither JAX nor FastAPI.
 """

@@ -91,7 +91,7 @@ class RewardHead(nnx.Module):
 class PreferenceHead(RewardHead):
     """The log-odds are rᵢ − rⱼ + uᵢ·vⱼ − uⱼ·vᵢ, which is antisymmetric whatever the weights.
 
-    Each of the `rank` planes (uₖ, vₖ) can hold a cycle, which the prompt can strengthen or reverse.
+    Each of the `rank` planes (uₖ, vₖ) can hold a cycle, which the prompt can strengthen or turn off.
     `rewards` gives r alone.
     """
 
@@ -110,6 +110,6 @@ class PreferenceHead(RewardHead):
         self.gate = _from_zero(prompt_dimensions, rank, rngs=rngs)
 
     def _log_odds(self, prompt: Array, features: Array) -> Array:
-        u, v = self.u(features) * (1 + self.gate(prompt)), self.v(features)
+        u, v = self.u(features) * (1 + jnp.tanh(self.gate(prompt))), self.v(features)
         turn = jnp.matmul(u, v.mT, precision=lax.Precision.HIGHEST)
         return super()._log_odds(prompt, features) + (turn - turn.mT)

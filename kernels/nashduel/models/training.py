@@ -30,6 +30,7 @@ _LINEAR_PENALTIES, _OTHER_PENALTIES = (100, 5e-5), (0.5, 2e-5)
 _LINEAR_SHARE = 3 / 8
 # An epoch of few pairs goes over them several times, so that it can settle at its penalty.
 _FEWEST_STEPS = 32
+_SAMPLE = 1024
 # A stage ends once it has overfitted for this many epochs, and by this many nats.
 _PATIENCE, _OVERFITTED = 3, 5e-3
 _STANDARD_ERRORS, _MANY_PROMPTS = 2, 10
@@ -109,7 +110,10 @@ def fit(
     untrained = visit(_descent.start(parameters, int(fold.max()) + 2), _LINEAR_PENALTIES[0])
     first = math.ceil(max_epochs * _LINEAR_SHARE)
     linear = descend(untrained, np.geomspace(*_LINEAR_PENALTIES, first), linear=True)
-    full = descend(linear, np.geomspace(*_OTHER_PENALTIES, max_epochs - first), linear=False)
+    # A product of terms along the embeddings' longest axis needs the strongest penalty.
+    strongest = _OTHER_PENALTIES[0] * _dominance(pairs.responses)
+    path = np.geomspace(strongest, _OTHER_PENALTIES[1], max_epochs - first)
+    full = descend(linear, path, linear=False)
     gain = pairs.weight[held_out] * (linear.scores.losses - full.scores.losses)
     best = full if _is_clear(gain, pairs.prompt[held_out]) else linear
 
@@ -117,6 +121,14 @@ def fit(
     log_odds[held_out] = best.scores.log_odds
     trained = jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.state.average))
     return Fit(nnx.merge(graph, trained, *scalers), log_odds, losses, best.epoch)
+
+
+def _dominance(embeddings: NDArray[np.floating]) -> float:
+    """The variance along the longest axis, over the mean of all axes."""
+    sample = embeddings[:: math.ceil(len(embeddings) / _SAMPLE)].astype(float)
+    sample -= sample.mean(axis=0)
+    total = np.sum(sample**2)
+    return float(np.linalg.norm(sample, 2) ** 2 * sample.shape[1] / total) if total else 1.0
 
 
 def _is_clear(gain: NDArray[np.floating], prompt: NDArray[np.integer]) -> bool:
