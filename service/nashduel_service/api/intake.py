@@ -21,7 +21,9 @@ from nashduel_service.operations.operation import Operation
 Intake: TypeAlias = Callable[[bytes, Envelope], Task]
 
 
-def operation_intake(operation: Operation[Any], limits: Limits, docket: Docket | None) -> Intake:
+def operation_intake(
+    operation: Operation[Any], limits: Limits, docket: Docket | None = None
+) -> Intake:
     order_of = partial(Order.of, operation, limits, docket)
     # No prompt in a body of this size can have too many values.
     small_bytes = min(SMALL_BYTES, limits.prompt_values)

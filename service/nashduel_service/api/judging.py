@@ -27,8 +27,8 @@ class Judging(Wait):
     hearing: Hearing | None = None
 
     def time_out(self) -> None:
-        """When time runs out with not one call answered, a smaller request would not help."""
-        if self.hearing and not self.hearing.heard:
+        """If a server answered not one call, a smaller request would not help."""
+        if self.docket.judge.kind == "chat" and self.hearing and not self.hearing.heard:
             raise _unavailable(JudgeDownError("it answered no call in time"))
 
     async def wait(self) -> Task:

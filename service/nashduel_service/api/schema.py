@@ -66,7 +66,7 @@ def _numbers(name: str, rule: fields.Numbers) -> Any:
         float if rule is fields.SCORES else Annotated[float, Field(ge=rule.low, le=rule.high)]
     )
     line: Any = list[number | None] if rule.nullable else list[number]
-    values: Any = line if name in fields.VECTORS else list[line]
+    values: Any = line if name in fields.FLAT else list[line]
     return values | None, Field(None, description=rule.description)
 
 

@@ -43,7 +43,7 @@ Prompt: Any = msgspec.defstruct(
         ("rankings", list[list[Name | list[Name]]] | None, None),
         ("comparisons", list[Comparison] | None, None),
         *((name, list[Line] | None, None) for name in (*fields.MATRICES, "scores", "embeddings")),
-        *((name, Line | None, None) for name in fields.VECTORS),
+        *((name, Line | None, None) for name in fields.FLAT),
     ],
     bases=(Identified,),
     forbid_unknown_fields=True,

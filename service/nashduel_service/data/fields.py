@@ -67,7 +67,10 @@ EMBEDDINGS = Numbers(
     MAX_WEIGHT,
     "One list for each response: for the Vendi score and, without preferences, for a served model.",
 )
-NUMBERS = {"scores": SCORES, **MATRICES, **VECTORS, "embeddings": EMBEDDINGS}
+PROMPT_EMBEDDING = Numbers(-MAX_WEIGHT, MAX_WEIGHT, "The prompt's own, beside `embeddings`.")
+# The fields that are one list of numbers. The rest are lists of lists.
+FLAT = {**VECTORS, "prompt_embedding": PROMPT_EMBEDDING}
+NUMBERS = {"scores": SCORES, **MATRICES, **FLAT, "embeddings": EMBEDDINGS}
 
 FORMS = ("rankings", "comparisons", *MATRICES, "scores", "texts")
 # The fields in which each policy can come. A prompt has at most one of them.

@@ -16,7 +16,7 @@ def check_lines(name: str, lines: Lines, sizes: Ints, faults: Faults) -> None:
     """`sizes` is each prompt's number of responses."""
     if name == "embeddings":
         _check_embeddings(lines, sizes, faults)
-    else:
+    elif name != "prompt_embedding":
         _check_shape(name, lines, sizes, faults)
     _check_values(name, lines, faults)
 
@@ -98,7 +98,7 @@ def _check_values(name: str, lines: Lines, faults: Faults) -> None:
         faults.flag(
             outside,
             lambda i: f"entry {column[i]} is {show(lines.values[i])}; it must be {rule.allowed}",
-            name if name in fields.VECTORS else f"{name}[{{}}]",
+            name if name in fields.FLAT else f"{name}[{{}}]",
             lines.prompt[lines.heights.owner[line]],
             row,
         )

@@ -59,7 +59,7 @@ def read_prompts(
     if "rankings" in given:
         marks = _marks(given["rankings"], values["rankings"], names)
     lines = {
-        name: _lines(given[name], values[name], name in fields.VECTORS)
+        name: _lines(given[name], values[name], name in fields.FLAT)
         for name in fields.NUMBERS
         if name in given
     }

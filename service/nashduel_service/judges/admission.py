@@ -37,6 +37,8 @@ def take(
     taken = waiting & (batch.has_texts | (_dimensions(batch) == judge.dimensions))
     prompts = prompts._replace(batch=batch.marked(taken), unjudged=batch.index[waiting & ~taken])
     own: list[needs.Need] = [] if judge.reads_texts else [_NO_TEXTS]
+    if batch.has("prompt_embedding").any():
+        own.append(_prompt_embedding(judge.prompt_dimensions))
     if text_length is not None:
         own.append(lambda prompts, faults: _check_lengths(prompts.batch, text_length, faults))
     if judge.dimensions:
@@ -57,6 +59,18 @@ def calls(judge: Judge, batch: Batch, max_pairs: int | None) -> Ints:
     texts, pairs = Sides(batch).count()
     pairs = np.minimum(pairs, max_pairs) if max_pairs else pairs
     return judge.calls(texts * batch.has_texts, pairs * batch.for_judge)
+
+
+def _prompt_embedding(dimensions: int) -> needs.Rule:
+    def broken(prompts: Validated) -> Flags:
+        batch = prompts.batch
+        lengths = batch.numbers["prompt_embedding"].runs.lengths
+        return np.asarray(
+            batch.for_judge & (lengths > 0) & ((lengths != dimensions) | batch.has_texts)
+        )
+
+    takes = f"takes {dimensions} values here, beside embeddings" if dimensions else "takes none"
+    return needs.Rule(broken, f"the judge {takes}; correct it or remove it", "prompt_embedding")
 
 
 def _has_embeddings(prompts: Validated) -> Flags:

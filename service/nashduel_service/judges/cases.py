@@ -79,9 +79,10 @@ def _cases(batch: Batch, max_pairs: int | None) -> Iterator[tuple[Case, Ints]]:
         distinct[firsts] = np.arange(len(firsts))
         pairs = choose_pairs(sides.group[own][firsts], sides.rivals[own][firsts], max_pairs)
         if embeddings is None:
-            case = Case(prompt, [texts[i] for i in firsts], None, pairs)
+            case = Case(prompt, [texts[i] for i in firsts], pairs)
         else:
-            case = Case(prompt, (), embeddings[firsts], pairs)
+            context = _run(batch.numbers.get("prompt_embedding"), index)
+            case = Case(prompt, (), pairs, embeddings[firsts], context if len(context) else None)
         yield case, distinct[sides.original[own]]
 
 

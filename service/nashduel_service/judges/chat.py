@@ -45,6 +45,7 @@ class ChatJudge:
     kind: Kind = "chat"
     reads_texts = True
     dimensions: int | None = None
+    prompt_dimensions = 0
     batch = 1
 
     def __init__(self, server: Upstream, name: str, template: Template, concurrency: int) -> None:

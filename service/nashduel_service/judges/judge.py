@@ -16,9 +16,10 @@ class Case:
 
     prompt: str
     texts: Sequence[str]
-    embeddings: Floats | None
     pairs: Ints
     """The pairs to compare, one a row, and each in one order only."""
+    embeddings: Floats | None = None
+    prompt_embedding: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.texts if self.embeddings is None else self.embeddings)
@@ -39,6 +40,7 @@ class Judge(Protocol):
     reads_texts: bool
     dimensions: int | None
     """The length of the embeddings that it takes, if it takes any."""
+    prompt_dimensions: int
     concurrency: int
     """The threads that may be in `answer` at once."""
     batch: int

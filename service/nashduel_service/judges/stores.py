@@ -1,6 +1,7 @@
 """Where verdicts are kept: the latest in memory, or all of them in a file."""
 
 import sqlite3
+import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,8 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # An interrupted run closes it while the judge's threads may still be writing.
+        self._lock = threading.Lock()
         with self._usable():
             self._file = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
             # The lock keeps a second run out, and lets WAL work on a network's file system.
@@ -82,7 +85,8 @@ class Journal:
     @contextmanager
     def _usable(self) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 message = "another run is using it; wait for that one, or choose another output"

@@ -34,10 +34,11 @@ def names(folder):
 def test_analyze_reads_what_it_writes(nashduel, command, save, tmp_path, out):
     body = nashduel(*command(save(LINES, "in.jsonl"), "--json", out=out)).json()
     assert body["results"][0]["probabilities"][0][1] == pytest.approx(fairly("x", "yy"))
-    first, second = nashduel("analyze", tmp_path / out, "--json", "--tau", 1).json()["results"]
+    first, _ = nashduel("analyze", tmp_path / out, "--json").json()["results"]
     assert (first["id"], first["tournament"]["condorcet_winner"]) == ("p", "2")
     assert first["order_bias"] == pytest.approx(first_wins("x", "yy") + first_wins("yy", "x") - 1)
-    assert first["nash"]["policy"][0] > second["nash"]["policy"][0], "the reference is kept"
+    written = (pl.read_ndjson if out.endswith("jsonl") else pl.read_parquet)(tmp_path / out)
+    assert written["reference"].to_list() == [[0.5, 0.25, 0.25], None]
     assert names(tmp_path) == {"in.jsonl", out}
 
 

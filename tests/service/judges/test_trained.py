@@ -53,6 +53,17 @@ def test_texts_and_embeddings_get_the_models_probabilities(serve, judge):
     assert service.get("/v1/info").json()["judge"] == described
 
 
+def test_a_prompt_can_come_as_an_embedding(serve, judge):
+    service, embedded = serve(judge=judge), {"embeddings": list(map(embedding, TEXTS))}
+    results = service.ask(embedded, embedded | {"prompt_embedding": embedding("Drink?")}).json()
+    found = [result["probabilities"] for result in results["results"]]
+    expected = [directly(judge, prompt, TEXTS) for prompt in (None, "Drink?")]
+    assert np.abs(expected[0] - expected[1]).max() > 1e-3
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    for wrong in (embedded | {"prompt_embedding": [1]}, GROUP | {"prompt_embedding": [1] * 6}):
+        assert service.ask(wrong).json()["field"] == "prompt_embedding"
+
+
 def test_other_embeddings_still_serve_the_vendi_score(serve, judge):
     service, prompt = serve(judge=judge), {"embeddings": [[1, 0], [0, 1]], "policy": [0.5, 0.5]}
     assert service.result(prompt, to="diversity")["coverage"] == 0

@@ -135,7 +135,7 @@ def _marks(level: _Level, names: _Names) -> Marks:
 
 
 def _lines(level: _Level) -> Lines:
-    if level.name in fields.VECTORS:
+    if level.name in fields.FLAT:
         heights = Runs(np.ones(len(level.prompts), np.int64))
     else:
         heights, level = level.runs[0], level.open()

@@ -61,7 +61,7 @@ _SHAPES: dict[str, tuple[int, Callable[[pa.DataType], bool], str]] = {
     "rankings": (3, _is_name, "a list of rankings, each a list of tiers, each a list of names"),
     "comparisons": (1, _is_comparison, "a list of structs of a, b, winner and perhaps weight"),
     **dict.fromkeys(fields.NUMBERS, (2, _is_number, "a list of lists of numbers")),
-    **dict.fromkeys(fields.VECTORS, (1, _is_number, "a list of numbers")),
+    **dict.fromkeys(fields.FLAT, (1, _is_number, "a list of numbers")),
 }
 
 

@@ -21,6 +21,7 @@ from nashduel_service.ragged import Ints
 _ROWS_A_BLOCK = 2**17
 _LONG_ROWS_A_BLOCK = 2**13
 _ROWS_SAMPLED = 64
+_FOR_A_JUDGE = ("prompt", "prompt_embedding", "texts")
 
 
 def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Block]:
@@ -77,9 +78,9 @@ def are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
 
 
 def _fields_among(names: Sequence[str]) -> list[str]:
-    """Beside another form of preferences, texts are only two more columns to pass over."""
+    """Beside another form of preferences, a judge's fields are only more columns to pass over."""
     forms = set(FORMS).intersection(names) or {"embeddings"}.intersection(names)
-    unused = () if forms in ({"texts"}, {"embeddings"}) else ("prompt", "texts")
+    unused = () if forms in ({"texts"}, {"embeddings"}) else _FOR_A_JUDGE
     return [name for name in names if name in Prompt.__struct_fields__ and name not in unused]
 
 
