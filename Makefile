@@ -58,7 +58,7 @@ check-collapse: $(VENV)/.installed-dev
 
 check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
 	OMP_NUM_THREADS=1 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
-		$(VENV)/trl/bin/pytest -rP --show-capture=stdout tests/slow/trl/check_*.py
+		$(VENV)/trl/bin/pytest -rP tests/slow/trl/check_*.py
 
 check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf
 	LLAMA=$(abspath $(VENV))/llama $(BIN)/pytest tests/slow/judge/check_judge.py

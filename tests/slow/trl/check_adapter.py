@@ -71,6 +71,13 @@ def test_a_setting_that_changes_the_objective_stops_the_first_step(model, client
     assert trainer.state.global_step == 0
 
 
+def test_logprobs_are_refused_where_the_trainer_does_not_make_the_tokens(model):
+    trainer = tiny.trainer_for("grpo", model, GroupReward(objective="preference_matching"))
+    trainer.rollout_func = lambda prompts, trainer: {}
+    with pytest.raises(InputError, match="with rollout_func"):
+        Sequences(trainer, tiny.PROMPTS, [[0], [0]])
+
+
 def test_every_rule_names_a_setting_that_trl_has():
     known = {name for _, config in tiny.TRAINERS.values() for name in config.__dataclass_fields__}
     assert _rules(GroupReward(objective="nash_rs")).keys() <= known
@@ -107,6 +114,6 @@ def test_the_manual_runs_as_written(model, client, request, monkeypatch, tmp_pat
     manual = (request.config.rootpath / "docs" / "training.md").read_text()
     [snippet] = [code for code in re.findall(r"(?s)```python\n(.*?)```", manual) if "trl" in code]
     monkeypatch.chdir(tmp_path)
-    names = {"model": str(model), "dataset": tiny.dataset()}
+    names = {"model": str(model), "dataset": tiny.dataset(), "options": {"use_cpu": True}}
     exec(snippet.replace("http://127.0.0.1:8000", client.url), names)
     assert names["trainer"].state.log_history[0]["nashduel/failed_groups"] == 0

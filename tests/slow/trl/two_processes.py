@@ -41,4 +41,6 @@ except UnavailableError as error:
     seen["error"] = str(error)
 
 Path(folder, f"{rank}.json").write_text(json.dumps(seen))
+# Neither may hang up while the other is still reading.
+torch.distributed.barrier()
 torch.distributed.destroy_process_group()

@@ -1,0 +1,191 @@
+"""The TRL reward against a live service. `make check-trl` runs it under TRL itself."""
+
+import logging
+import math
+import pickle
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from judge_server import fairly
+from nashduel_service.client import InputError, UnavailableError
+from nashduel_service.integrations.trl import GroupReward, reward
+
+TEXTS = ["a", "bb", "a", "ccc"]
+LOG_POLICY, LOG_REFERENCE = np.array([-1, -2, -1, -4.0]), np.array([-2, -2.5, -2, -1.0])
+P = np.array([[fairly(a, b) for b in TEXTS] for a in TEXTS])
+
+
+@dataclass
+class Config:
+    beta: float = 0.0
+    scale_rewards: str = "group"
+    loss_type: str = "dapo"
+    top_p: float = 1.0
+    temperature: float = 1.0
+    generation_kwargs: dict | None = None
+
+
+class Trainer:
+    """As much of one as the reward reads."""
+
+    def __init__(self, reward, size=4, **settings):
+        self.reward, self.args = reward, Config(**reward.settings(Config) | settings)
+        self.num_generations, self.num_generations_eval = size, 2
+        self.model, self.metrics = SimpleNamespace(training=True), defaultdict(list)
+
+    def log(self, name, value):
+        self.metrics[name.removeprefix("nashduel/")].append(value)
+
+    def score(self, texts=TEXTS, prompts=None, **columns):
+        ids = [[0] * len(text) for text in texts]
+        return self.reward(
+            prompts=prompts or ["Say something"] * len(texts),
+            completions=texts,
+            completion_ids=ids,
+            log_metric=self.log,
+            trainer_state=None,
+            **columns,
+        )
+
+
+@pytest.fixture
+def trainer(service, monkeypatch):
+    sequences = SimpleNamespace(
+        under_policy=LOG_POLICY.tolist, under_reference=LOG_REFERENCE.tolist
+    )
+    monkeypatch.setattr(reward, "Sequences", lambda *_: sequences)
+    return lambda objective, size=4, **options: Trainer(
+        GroupReward(service, objective=objective, **options), size
+    )
+
+
+def test_the_win_rate_keeps_duplicates_and_tau_adds_the_penalty(trainer):
+    assert trainer("win_rate").score() == pytest.approx(P.mean(axis=1))
+    penalised = P.mean(axis=1) - 0.3 * (LOG_POLICY - LOG_REFERENCE)
+    assert trainer("win_rate", tau=0.3).score() == pytest.approx(penalised)
+
+
+def test_matching_subtracts_the_log_policy_and_the_length(trainer):
+    texts = ["a", "bb", "a", "a"]
+    lead = math.log(fairly("bb", "a") / fairly("a", "bb"))
+    expected = np.array([0, lead - 0.25, 0, 0]) - LOG_POLICY
+    found = trainer("preference_matching", length_penalty=0.25).score(texts)
+    assert found == pytest.approx(expected - expected.mean())
+
+
+def test_nash_rs_weights_the_group_by_the_reference(trainer):
+    weights = np.exp(LOG_REFERENCE - LOG_POLICY - P.mean(axis=0) / 0.5)
+    weights /= weights.sum()
+    training = trainer("nash_rs", tau=0.5)
+    assert training.score() == pytest.approx(P @ weights / 0.5 - (LOG_POLICY - LOG_REFERENCE))
+    assert training.metrics["effective_sample_size"] == pytest.approx([1 / (weights @ weights)])
+    assert training.metrics["sequence_kl"] == pytest.approx([fmean(LOG_POLICY - LOG_REFERENCE)])
+    assert training.metrics["sequence_entropy"] == [2]
+    assert training.metrics["distinct_texts"] == [3]
+
+
+def test_nash_rs_takes_opponents_from_a_column(trainer):
+    rivals = ["a", "dddd"]
+    p = np.array([[fairly(text, rival) for rival in rivals] for text in TEXTS])
+    weights = np.exp(-p.mean(axis=0) / 0.5)
+    training = trainer("nash_rs", tau=0.5, opponents="drawn")
+    expected = p @ weights / weights.sum() / 0.5 - (LOG_POLICY - LOG_REFERENCE)
+    assert training.score(drawn=[rivals] * 4) == pytest.approx(expected)
+    for columns in ({}, {"drawn": ["one text"] * 4}, {"drawn": [[]] * 4}):
+        with pytest.raises(InputError, match="column 'drawn' must give each prompt a list"):
+            training.score(**columns)
+
+
+def test_groups_are_cut_by_position_and_evaluation_has_its_own_size(trainer):
+    training = trainer("win_rate")
+    training.model.training = False
+    assert training.score() == pytest.approx([*P[:2, :2].mean(axis=1), *P[2:, 2:].mean(axis=1)])
+    training.num_generations_eval = 1
+    assert training.score() == [None] * 4
+
+
+def test_chats_and_empty_completions_are_judged_as_texts(trainer, judge):
+    chats = [[{"role": "assistant", "content": text}] for text in ("", "x")]
+    found = trainer("win_rate", 2).score(chats, [[{"role": "user", "content": "Hello"}]] * 2)
+    assert found == pytest.approx([(0.5 + fairly("", "x")) / 2, (0.5 + fairly("x", "")) / 2])
+    assert ("Hello", "", "x") in judge.asked
+
+
+@pytest.mark.parametrize("spoilt", ["unreadable", "long" * 100], ids=["no verdict", "refused"])
+def test_a_group_fails_as_a_whole_and_alone(trainer, spoilt):
+    training = trainer("win_rate")
+    found = training.score(["a", "bb", spoilt, "ccc", *TEXTS])
+    assert found[:4] == [None] * 4
+    assert found[4:] == pytest.approx(P.mean(axis=1))
+    assert training.metrics["failed_groups"] == [1, 0]
+
+
+def test_one_bad_log_probability_fails_its_group(trainer):
+    training = trainer("win_rate", tau=0.1)
+    reward.Sequences().under_policy = lambda: [-1, math.nan, -1, -4]
+    assert training.score() == [None] * 4
+
+
+def test_refusals_stop_a_run_only_if_it_has_never_scored(trainer, caplog):
+    training, long = trainer("win_rate", 2), ["a", "long" * 100]
+    with pytest.raises(InputError, match=r"refused every group \(texts"):
+        training.score(long)
+    training.score()
+    with caplog.at_level(logging.WARNING):
+        assert training.score(long) == [None, None]
+    assert "refused 1 groups" in caplog.text
+
+
+def test_a_judge_that_is_down_is_never_a_flat_reward(trainer):
+    with pytest.raises(UnavailableError, match="judge"):
+        trainer("win_rate").score(prompts=["judge down"] * 4)
+
+
+def test_a_pickled_copy_scores_whole_groups_without_a_trainer(service):
+    copy = pickle.loads(pickle.dumps(GroupReward(service, objective="win_rate", group_size=4)))
+    assert copy.__name__ == "win_rate"
+    assert copy(["Say something"] * 4, TEXTS, [[0]] * 4) == pytest.approx(P.mean(axis=1))
+    with pytest.raises(InputError, match="6 completions are not whole groups of 4"):
+        copy(["q"] * 6, ["a"] * 6, [[0]] * 6)
+    with pytest.raises(InputError, match="holds the prompts 'q' and 'r'"):
+        copy(["q", "q", "r", "r"], TEXTS, [[0]] * 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"objective": "win_rate"}, "give the reward a group_size"),
+        ({"objective": "preference_matching", "group_size": 2}, "needs log-probabilities"),
+        ({"objective": "rlhf"}, "objective must be one of"),
+        ({"objective": "preference_matching", "tau": 0.1}, "tau is for nash_rs and win_rate"),
+        ({"objective": "win_rate", "tau": -1}, "tau must be"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_request(options, cause):
+    with pytest.raises(InputError, match=cause):
+        GroupReward(None, **options)(["q", "q"], ["a", "b"], [[0], [0]])
+
+
+def test_settings_are_given_and_every_wrong_one_is_named():
+    matching, nash = (GroupReward(None, objective=x) for x in ("preference_matching", "nash_rs"))
+    assert matching.settings(Config) == {"scale_rewards": "none", "loss_type": "dr_grpo"}
+    assert nash.settings(Config) == matching.settings(Config) | {"beta": 1e-9}
+    wrong = {"beta": 1.0, "top_p": 0.9, "loss_type": "grpo", "generation_kwargs": {"top_k": 5}}
+    with pytest.raises(InputError) as refused:
+        Trainer(nash, **wrong).score()
+    named = {line.split()[0] for line in str(refused.value).splitlines()[1:]}
+    assert named == {"beta", "top_p", "loss_type", "generation_kwargs['top_k']"}
+
+
+def test_importing_the_adapters_loads_nothing_heavy():
+    modules = "nashduel_service.integrations.trl, nashduel_service.integrations.fixed_reference"
+    script = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"jax", "numpy", "torch", "trl", "accelerate"}.isdisjoint(loaded)
