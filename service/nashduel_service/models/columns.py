@@ -11,6 +11,7 @@ from nashduel_service.data.files.blocks import Block, Rows
 from nashduel_service.data.files.dialogues import SIDES, as_texts
 from nashduel_service.data.files.layouts import EXTRA, ROLES, plain
 from nashduel_service.data.files.recognise import Vocabulary, check_roles
+from nashduel_service.data.files.spoken import OF_TEXTS
 from nashduel_service.data.files.table import Table
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.models.encoder import Vectors
@@ -20,11 +21,10 @@ PROMPT_EMBEDDING = f"{EXTRA}prompt_embedding"
 _SOFT = ("probability", "weight")
 _RESPONSES = (*SIDES, "a", "b", "response")
 _SUFFIX = "_embedding"
-_TEXTS = {"a": ("response_a", "response_1"), "b": ("response_b", "response_2")}
 _USUAL = {
-    "prompt": ("prompt", "question", "instruction", *ROLES["prompt"]),
+    "prompt": (*OF_TEXTS["prompt"], *ROLES["prompt"]),
     **{
-        role: (role + _SUFFIX, f"embedding_{role}", *_TEXTS.get(role, ()), *ROLES[role])
+        role: (role + _SUFFIX, f"embedding_{role}", *OF_TEXTS.get(role, ()), *ROLES[role])
         for role in _RESPONSES
     },
     PROMPT_EMBEDDING: ("prompt_embedding",),

@@ -13,7 +13,7 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError, quote
 
 # The usual columns of these roles include ids and models' names, which no judge should read.
-_OF_TEXTS: Mapping[str, tuple[str, ...]] = {
+OF_TEXTS: Mapping[str, tuple[str, ...]] = {
     "prompt": ("prompt", "question", "instruction"),
     "response": ("response", "completion"),
     "a": ("response_a", "response_1"),
@@ -28,7 +28,7 @@ def text_columns(
     if "prompt" not in found:
         raise InputError("a judge needs each prompt's text; add --column prompt=NAME")
     others, better = {plain(header): header for header in ignored}, {}
-    for role, names in _OF_TEXTS.items():
+    for role, names in OF_TEXTS.items():
         usual = list(map(plain, names))
         # A prompt that chosen and rejected imply has no column.
         if role not in found or role in chosen or plain(found[role]) in (*usual, plain(IMPLICIT)):
