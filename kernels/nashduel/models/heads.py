@@ -91,7 +91,7 @@ class RewardHead(nnx.Module):
 class PreferenceHead(RewardHead):
     """The log-odds are rᵢ − rⱼ + uᵢ·vⱼ − uⱼ·vᵢ, which is antisymmetric whatever the weights.
 
-    Each of the `rank` planes (uₖ, vₖ) can hold a cycle, which the prompt can strengthen or turn off.
+    Each of the `rank` planes (uₖ, vₖ) can hold a cycle, which the prompt can turn up or off.
     `rewards` gives r alone.
     """
 
