@@ -75,6 +75,8 @@ def run_on_file(
         gathered.print_body()
     else:
         show(operation, answer, source)
+        if docket:
+            typer.echo(f"Texts were judged by {quote(docket.judge.name)}, in place of any votes.")
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

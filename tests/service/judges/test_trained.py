@@ -96,5 +96,7 @@ def test_one_vote_a_prompt_gets_a_soft_target(nashduel, judge, server, save):
     for (prompt, *texts), result in zip(rows, ran.json()["results"], strict=True):
         p = directly(judge, prompt, texts)[0, 1]
         assert (result["responses"], result["target"]) == (texts, pytest.approx([p, 1 - p]))
+    summary = nashduel("targets", file, "--model", judge.folder, "--encoder-url", server.url).out
+    assert "judged by 'drinks'" in summary
     in_python = nashduel_service.targets(file, model=judge.folder, encoder_url=server.url)
     assert json.loads(in_python.to_json()) == ran.json()
