@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 
 Tree = TypeVar("Tree")
 
-CHUNK_ELEMENTS = 2**15
-MAX_LANES = 96
-
 
 def as_float(values: ArrayLike) -> Array:
     """`values` in the precision that JAX gives them, and no less than float32."""
@@ -58,16 +55,6 @@ def flatten(*arguments: tuple[Array, int]) -> tuple[tuple[int, ...], list[Array]
 
 def unflatten(batch: tuple[int, ...], results: Tree) -> Tree:
     return tree_map(lambda x: x.reshape(batch + x.shape[1:]), results)
-
-
-def lanes_for(elements: int, *, wide: bool = False) -> int:
-    """How many problems, each with a working array of `elements`, share a chunk.
-
-    A `wide` kernel transposes often, and gains more from full vectors than from the cache.
-    """
-    lanes = min(MAX_LANES, CHUNK_ELEMENTS // elements)
-    # With too few lanes to fill a vector, a matrix's own rows fill it better.
-    return lanes - lanes % 8 or (8 if wide and elements <= 4 * CHUNK_ELEMENTS else 1)
 
 
 def map_chunks(kernel: Callable[..., Tree], *arrays: Any, lanes: int) -> Tree:
@@ -111,7 +98,7 @@ def redo_where(
     count = needed.sum(dtype=jnp.int32)
 
     def redo(results: Tree) -> Tree:
-        queue = jnp.argsort(~needed, stable=True).astype(jnp.int32)
+        queue = jnp.flatnonzero(needed, size=size).astype(jnp.int32)
 
         def store(index: Array, results: Tree) -> Tree:
             # Spare lanes repeat the last problem, and so store the same answer.
@@ -157,6 +144,20 @@ def materialise(compute: Callable[[], Tree]) -> Tree:
         return stored
 
     result: Tree = lax.platform_dependent(cpu=in_branch, default=compute)
+    return result
+
+
+def one_by_one(function: Callable[..., Tree], *arrays: Any) -> Tree:
+    """`vmap(function)(*arrays)`, for a function that calls LAPACK.
+
+    On a CPU, jaxlib hands a batch of matrices to XLA's threads and waits for them, often from one
+    of those threads. Kernels that do so side by side can leave none free, and then never return.
+    """
+    result: Tree = lax.platform_dependent(
+        arrays,
+        cpu=partial(lax.map, lambda arrays: function(*arrays)),
+        default=lambda arrays: jax.vmap(function)(*arrays),
+    )
     return result
 
 

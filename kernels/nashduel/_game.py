@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -34,31 +33,6 @@ def normalise(log_weights: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Flo
     # Shift first: beside a log-weight of −2,000, the normaliser would lose its last digits.
     shifted = log_weights - log_weights.max(axis=0, keepdims=True)
     return jnp.where(mask, shifted - logsumexp(shifted, axis=0, keepdims=True), -jnp.inf)
-
-
-def apply(matrix: Float[Array, "m n b"], vector: Float[Array, "n b"]) -> Float[Array, "m b"]:
-    """The product in each lane, in full precision on every device."""
-    if vector.shape[-1] == 1:
-        return jnp.dot(matrix[..., 0].astype(vector.dtype), vector, precision="highest")
-    return sum_over(matrix * vector[None], axis=1)
-
-
-def column_sums(matrix: Float[Array, "n n b"]) -> Float[Array, "n b"]:
-    if matrix.shape[-1] == 1:  # XLA does not vectorise a sum over a single lane
-        ones = jnp.ones(len(matrix), matrix.dtype)
-        return jnp.dot(ones, matrix[..., 0], precision="highest")[:, None]
-    return sum_over(matrix, axis=0)
-
-
-def sum_over(terms: Array, axis: int) -> Array:
-    """A short sum is written out, so that it fuses with its terms and they are never stored."""
-    if terms.shape[axis] > 8:
-        return terms.sum(axis=axis)
-    return functools.reduce(jnp.add, jnp.unstack(terms, axis=axis))
-
-
-def total(matrix: Float[Array, "n n b"]) -> Float[Array, " b"]:
-    return column_sums(matrix).sum(axis=0) if matrix.shape[-1] == 1 else matrix.sum(axis=(0, 1))
 
 
 def regret(

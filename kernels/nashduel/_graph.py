@@ -39,6 +39,12 @@ def reaches(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
     return walks(edges) | diagonal(len(edges))
 
 
+def mutual(reach: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
+    """Whether the two reach each other: if one does, exactly when as many reach both."""
+    reached_by = reach.sum(axis=0, dtype=jnp.int32)
+    return reach & (reached_by[:, None] == reached_by[None])
+
+
 def count_triangles(edges: Bool[Array, "n n b"]) -> Int[Array, " b"]:
     """The number of directed 3-cycles."""
     outgoing, incoming = _pack(edges), _pack(transpose(edges))

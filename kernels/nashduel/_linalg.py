@@ -6,14 +6,15 @@ Small systems are eliminated across the lanes, since a LAPACK call would cost mo
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.linalg import solve_triangular
 
-from nashduel._batching import iterate, positions, select
-from nashduel._game import apply, column_sums, sum_over
+from nashduel._arithmetic import apply, argmax, column_sums, sum_over
+from nashduel._batching import iterate, materialise, one_by_one, positions, select, take
 from nashduel._graph import reaches
 
 if TYPE_CHECKING:
@@ -25,9 +26,41 @@ SMALL = 16
 
 
 def factor(matrix: Float[Array, "n n b"]) -> Solver:
-    """For any matrix: LU with partial pivoting."""
-    factors = lu_factor(jnp.moveaxis(matrix, -1, 0))
-    return lambda rhs: lu_solve(factors, rhs.T[..., None])[..., 0].T
+    """For any matrix: elimination with partial pivoting."""
+    if len(matrix) <= SMALL + 2:  # with the border of a game's constraints
+        return _gauss_jordan(matrix)
+    lu, _, order = one_by_one(lax.linalg.lu, jnp.moveaxis(matrix, -1, 0))
+
+    def substitute(lu: Array, order: Array, rhs: Array) -> Array:
+        forward = solve_triangular(lu, rhs[order], lower=True, unit_diagonal=True)
+        return solve_triangular(lu, forward)
+
+    return lambda rhs: one_by_one(substitute, lu, order, rhs.T).T
+
+
+def _gauss_jordan(matrix: Float[Array, "n n b"]) -> Solver:
+    index = positions(len(matrix))
+
+    def eliminate(state: tuple[Array, Array], k: Array) -> tuple[Any, tuple[Array, Array, Array]]:
+        matrix, used = state
+        column = matrix[:, k]
+        row, _ = argmax(jnp.where(used, -1, jnp.abs(column)))
+        pivot, is_row = take(column, row)[None], index == row[None]
+        multiples = jnp.where(is_row, 0, column / pivot)
+        cleared = matrix - multiples[:, None] * take(matrix, row)[None]
+        return (cleared, used | is_row), (row, multiples, pivot[0])
+
+    start = matrix, jnp.zeros(matrix.shape[1:], bool)
+    _, (rows, multiples, pivots) = lax.scan(eliminate, start, index[:, 0])
+
+    def replay(k: Array, rhs: Array) -> Array:
+        return rhs - multiples[k] * take(rhs, rows[k])[None]
+
+    def solve(rhs: Array) -> Array:
+        rhs = lax.fori_loop(0, len(rhs), replay, rhs)
+        return jnp.take_along_axis(rhs, rows, 0, mode="promise_in_bounds") / pivots
+
+    return solve
 
 
 def factor_definite(matrix: Float[Array, "n n b"]) -> Solver:
@@ -56,8 +89,6 @@ def solve_laplacian(
     `weights` is symmetric with a zero diagonal. `flows` is antisymmetric, at most about 1, and 0
     where the weights are.
     """
-    if len(weights) <= SMALL:
-        return _eliminate(weights, flows)
     degree = column_sums(weights)
     solution, solved = _conjugate_gradients(weights, degree, column_sums(flows), accuracy)
     solved &= ~_has_weak_link(weights, degree)
@@ -83,7 +114,7 @@ def _conjugate_gradients(
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, norm = state
-        image = degree * direction - apply(weights, direction)
+        image = materialise(lambda: degree * direction - _apply_symmetric(weights, direction))
         length = norm / dot(direction, image)
         residual -= length * image
         new_norm = dot(residual, inverse * residual)
@@ -98,6 +129,13 @@ def _conjugate_gradients(
     return x, norm[0] <= enough
 
 
+def _apply_symmetric(matrix: Float[Array, "n n b"], vector: Float[Array, "n b"]) -> Array:
+    """Written out row by row, a stored matrix of middling size goes three times as fast."""
+    if len(matrix) > 32 or vector.shape[-1] == 1:
+        return apply(matrix, vector)
+    return reduce(jnp.add, (matrix[i] * vector[i][None] for i in range(len(matrix))))
+
+
 def _has_weak_link(
     weights: Float[Array, "n n b"], degree: Float[Array, "n b"]
 ) -> Bool[Array, " b"]:
@@ -105,7 +143,7 @@ def _has_weak_link(
     threshold = jnp.finfo(weights.dtype).eps ** 0.4 * degree.max(axis=0)[None, None]
     weak = (weights > 0) & (weights <= threshold)
     cut: Array = lax.cond(
-        weak.any(axis=0).any(),
+        weak.astype(jnp.int8).max() > 0,
         lambda: (weak & ~reaches(weights > threshold)).any(axis=(0, 1)),
         lambda: jnp.zeros(weights.shape[-1], bool),
     )

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nashduel._arithmetic import apply
 from nashduel._batching import positions
-from nashduel._game import apply
 from nashduel._policies import best_opponent, draw, softmax, tilt
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nashduel._game import apply
+from nashduel._arithmetic import apply
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, Key

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import Tree
+from nashduel._layout import lanes_for
 
 Argument = tuple[Array, int]
 """An array, and how many of its last axes belong to one prompt."""
@@ -70,6 +71,6 @@ class Prompts(NamedTuple):
             ]
             return kernel(first, *rest)
 
-        lanes = batching.lanes_for(math.prod(arrays[0].shape[1:]))
+        lanes = lanes_for(math.prod(arrays[0].shape[1:]))
         results: Tree = batching.map_chunks(on_chunk, *arrays, lanes=lanes)
         return batching.unflatten(batch, results)

@@ -13,6 +13,7 @@ from nashduel import _batching as batching
 from nashduel._batching import diagonal, positions, take
 from nashduel._game import margins
 from nashduel._graph import count_triangles, walks
+from nashduel._layout import lanes_for
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -46,7 +47,7 @@ def tournament(
     1
     """
     batch, arrays = _flatten(p, observed, mask)
-    lanes = batching.lanes_for(2 * arrays[0].shape[-1] ** 2, wide=True)
+    lanes = lanes_for(2 * arrays[0].shape[-1] ** 2, transposing=True)
     result = batching.map_chunks(_structure, *arrays, lanes=lanes)
     return batching.unflatten(batch, result)
 
@@ -60,7 +61,7 @@ def shortest_cycle(
     The arguments are those of `tournament`. With ties or gaps the cycle can be longer than three.
     """
     batch, arrays = _flatten(p, observed, mask)
-    lanes = batching.lanes_for(arrays[0].shape[-1] ** 2)
+    lanes = lanes_for(arrays[0].shape[-1] ** 2)
     return batching.unflatten(batch, batching.map_chunks(_shortest_cycle, *arrays, lanes=lanes))
 
 

@@ -15,9 +15,11 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from nashduel._batching import as_float, per_response
+from nashduel import _entropy
+from nashduel._arithmetic import apply
+from nashduel._batching import as_float, materialise, per_response
 from nashduel._fidelity import Audit, Matching, audit, collapse_rate, matching
-from nashduel._game import apply, margins, normalise
+from nashduel._game import margins, normalise
 from nashduel._policies import nan_unless, rounding, shares
 from nashduel._prompts import Prompts
 
@@ -75,7 +77,7 @@ def spread(policy: ArrayLike, mask: ArrayLike | None = None) -> Spread:
 
     def kernel(policy: Array, mask: Array) -> Spread:
         policy = shares(policy, mask)
-        entropy = _entropy(policy, axis=0)
+        entropy = _entropy.entropy(policy)
         support_size = (policy > 0).sum(axis=0, dtype=jnp.int32)
         gini_simpson = (policy * (1 - policy)).sum(axis=0)
         top_mass = nan_unless(~jnp.isnan(entropy), policy.max(axis=0))
@@ -128,8 +130,8 @@ def vendi(
         weighted = scale[:, None] * gram * scale[None]
         weighted = jnp.where((policy == 0)[:, None] | (policy == 0)[None], 0, weighted)
         valid = jnp.isfinite(weighted).all(axis=(0, 1))
-        spectrum = jnp.linalg.eigvalsh(jnp.where(valid[None, None], weighted, 0).T)
-        return nan_unless(valid, jnp.exp(_entropy(jnp.maximum(spectrum, 0), axis=1)))
+        density = materialise(lambda: jnp.where(valid[None, None], weighted, 0))
+        return nan_unless(valid, jnp.exp(_entropy.spectral_entropy(density)))
 
     vectors = as_float(embeddings)
     if vectors.ndim < 2:
@@ -138,11 +140,6 @@ def vendi(
     prompts = Prompts.of_matrix(gram, "the embeddings' similarities")
     weights = per_response(policy, prompts.n, 1, gram.dtype, "policy")
     return prompts.map(kernel, (weights, 1), prompts.mask(mask))
-
-
-def _entropy(policy: Array, axis: int) -> Array:
-    # The absolute value keeps −0.0 out of reports.
-    return jnp.abs(jnp.where(policy == 0, 0, policy * jnp.log(policy)).sum(axis=axis))
 
 
 def _distance(log_policy: Array, log_target: Array, mask: Array) -> Distance:

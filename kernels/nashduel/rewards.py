@@ -18,8 +18,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import targets
+from nashduel._arithmetic import apply
 from nashduel._batching import as_float, diagonal, iterate, pairs_of, per_response, transpose
-from nashduel._game import apply, margins
+from nashduel._game import margins
 from nashduel._policies import best_opponent, nan_unless, relative, shares, softmax, tilt
 from nashduel._prompts import Prompts
 

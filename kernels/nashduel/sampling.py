@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nashduel._game import apply, margins
+from nashduel._arithmetic import apply
+from nashduel._game import margins
 from nashduel._policies import (
     as_keys,
     best_opponent,

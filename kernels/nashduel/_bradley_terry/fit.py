@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel import _newton as newton
-from nashduel._batching import iterate, pairs_of, positions, transpose
-from nashduel._game import column_sums
-from nashduel._graph import reaches
+from nashduel._arithmetic import column_sums
+from nashduel._batching import iterate, pairs_of, positions, select, transpose
+from nashduel._graph import mutual, reaches
+from nashduel._layout import lanes_for
 from nashduel._linalg import solve_laplacian
 
 if TYPE_CHECKING:
@@ -28,7 +31,7 @@ class Fit(NamedTuple):
 
     @property
     def together(self) -> Bool[Array, "n n b"]:
-        return self.reach & transpose(self.reach)
+        return mutual(self.reach)
 
 
 def flatten_wins(
@@ -39,7 +42,7 @@ def flatten_wins(
     n = batching.side_of(wins, "wins")
     mask = batching.per_response(mask, n, True, bool, "mask")
     scalars = [(jnp.asarray(option, wins.dtype), 0) for option in options]
-    lanes = batching.lanes_for(4 * n * n, wide=True)
+    lanes = lanes_for(4 * n * n, transposing=True)
     return *batching.flatten((wins, 2), (mask, 1), *scalars), lanes
 
 
@@ -73,19 +76,15 @@ def both_sides(wins: Float[Array, "n n b"]) -> tuple[Float[Array, "n n b"], Floa
 def fit(wins: Float[Array, "n n b"]) -> Fit:
     """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian."""
     reach = reaches(wins > 0)
-    together = reach & transpose(reach)
+    together = mutual(reach)
     wins, losses = both_sides(jnp.where(together, wins, 0))
     votes = wins + losses
     tolerance = newton.tolerance(wins.dtype)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         rewards, _ = state
-        lead = rewards[None] - rewards[:, None]  # of the column over the row
-        odds = jnp.exp(-jnp.abs(lead))
-        favourite = 1 / (1 + odds)
-        surprise = favourite * jnp.where(lead > 0, losses * odds - wins, losses - wins * odds)
-        curvature = votes * odds * favourite**2
-        direction = solve_laplacian(curvature, surprise, tolerance**0.75)
+        p, q = _chances(rewards), _chances(-rewards)
+        direction = solve_laplacian(votes * p * q, losses * p - wins * q, tolerance**0.75)
         change = jnp.where(votes > 0, direction[None] - direction[:, None], 0)
         size = change.reshape(len(change), -1).max(axis=0).reshape(rewards.shape).max(axis=0)
         return rewards + direction * newton.damping(size)[None], size
@@ -96,3 +95,18 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
     state = start, jnp.full_like(start[0], jnp.inf)
     rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), newton.MAX_STEPS)
     return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
+
+
+def _chances(rewards: Float[Array, "n b"]) -> Float[Array, "n n b"]:
+    """That the row beats the column, to its last digit however small it is."""
+    strength = jnp.exp(rewards)
+    in_range = (jnp.abs(rewards) < math.log(jnp.finfo(rewards.dtype).max) / 4).all(axis=0)
+
+    def by_strength() -> Array:
+        return strength[:, None] / (strength[:, None] + strength[None])
+
+    def by_lead() -> Array:  # with an exponential for each pair
+        return select(in_range, by_strength(), jax.nn.sigmoid(rewards[:, None] - rewards[None]))
+
+    chances: Array = lax.cond(in_range.all(), by_strength, by_lead)
+    return chances

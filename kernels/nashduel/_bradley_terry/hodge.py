@@ -10,8 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
+from nashduel._arithmetic import total
 from nashduel._bradley_terry.fit import both_sides, flatten_wins, valid_wins
-from nashduel._game import TIE, total
+from nashduel._game import TIE
 from nashduel._graph import reaches
 from nashduel._linalg import solve_laplacian
 

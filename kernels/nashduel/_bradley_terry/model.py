@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
+from nashduel._arithmetic import column_sums, log_of_normal, total
 from nashduel._batching import transpose
 from nashduel._bradley_terry import hodge
 from nashduel._bradley_terry.fit import (
@@ -20,7 +21,6 @@ from nashduel._bradley_terry.fit import (
     last_of_component,
     valid_wins,
 )
-from nashduel._game import column_sums, total
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -128,7 +128,7 @@ def misfit(
     """Σ weight · KL(P ‖ σ(lead)) over pairs, as a sum of P log(P / σ(lead)) over both orders."""
     mass = weight * p
     lead = jnp.where(mass > 0, lead, 0)
-    # The logarithm is not vectorised, and would slow down whatever is fused with it.
     floored = jnp.maximum(p, jnp.finfo(p.dtype).tiny)
-    ratio = batching.materialise(lambda: floored * (1 + jnp.exp(-jnp.abs(lead))))
-    return jnp.maximum(total(mass * (jnp.log(ratio) + jnp.maximum(-lead, 0))), 0)
+    ratio = floored * (1 + jnp.exp(-jnp.abs(lead)))
+    terms = batching.materialise(lambda: mass * (log_of_normal(ratio) + jnp.maximum(-lead, 0)))
+    return jnp.maximum(total(terms), 0)

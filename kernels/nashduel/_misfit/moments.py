@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._bradley_terry.fit import fit, last_of_component, valid_wins
+from nashduel._layout import lanes_for
 from nashduel._misfit.binomial import Moments, Pairs
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def noise_floor(wins: ArrayLike, ties: ArrayLike = 0.0) -> NoiseFloor:
     n = batching.side_of(wins, "wins")
     wins, ties = jnp.broadcast_arrays(wins, jnp.asarray(ties, wins.dtype))
     batch, arrays = batching.flatten((wins, 2), (ties, 2))
-    lanes = batching.lanes_for(n * n)
+    lanes = lanes_for(n * n)
     return batching.unflatten(batch, batching.map_chunks(_noise_floor, *arrays, lanes=lanes))
 
 
@@ -122,6 +123,8 @@ def _invert(
 ) -> Float[Array, "n n b"]:
     """A generalised inverse: the same differences as the pseudo-inverse, within a component."""
     anchor = batching.diagonal(len(laplacian)) & grounded[None]
-    root = jnp.linalg.cholesky(jnp.where(anchor, 2 * laplacian + 1, laplacian).T)
-    identity = jnp.broadcast_to(jnp.eye(len(laplacian), dtype=root.dtype), root.shape)
-    return cho_solve((root, True), identity).T
+    identity = jnp.eye(len(laplacian), dtype=laplacian.dtype)
+    return batching.one_by_one(
+        lambda matrix: cho_solve((jnp.linalg.cholesky(matrix), True), identity),
+        jnp.where(anchor, 2 * laplacian + 1, laplacian).T,
+    ).T

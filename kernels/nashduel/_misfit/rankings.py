@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import positions, take
+from nashduel._layout import lanes_for
 from nashduel._misfit.plackett_luce import rivalry
 from nashduel._policies import as_keys
 from nashduel._random import Stream, to_uniform
@@ -60,7 +61,7 @@ def reshuffle_rankings(
         (jnp.asarray(rewards, jnp.float32), 1),
         (jnp.asarray(rounds, jnp.int32), 0),
     )
-    lanes = batching.lanes_for(order.shape[-2] * order.shape[-1] ** 2, wide=True)
+    lanes = lanes_for(order.shape[-2] * order.shape[-1] ** 2, transposing=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from nashduel import _batching as batching
 from nashduel._batching import positions, transpose
 from nashduel._graph import walks
+from nashduel._layout import lanes_for
 from nashduel._policies import as_keys
 from nashduel._random import Stream, to_uniform
 
@@ -39,7 +40,7 @@ def reshuffle_votes(key: Array, wins: ArrayLike, rounds: ArrayLike) -> Int[Array
     batch, arrays = batching.flatten(
         (as_keys(key), 0), (counts, 2), (jnp.asarray(rounds, jnp.int32), 0)
     )
-    lanes = batching.lanes_for(n * n, wide=True)
+    lanes = lanes_for(n * n, transposing=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

@@ -10,8 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
+from nashduel._arithmetic import apply
 from nashduel._batching import transpose
-from nashduel._game import apply, best_reply_value
+from nashduel._game import best_reply_value
+from nashduel._layout import lanes_for
 from nashduel._nash import barrier
 from nashduel._nash.solver import Game, Nash, dense_lanes, least_tau, solve, tolerance
 from nashduel._nash.symmetric import MAX_STEPS, flatten_game, reference
@@ -38,10 +40,12 @@ def solve_game(
     """
     batch, arrays = flatten_game(payoff, log_reference, tau, mask)
     n = arrays[0].shape[-1]
-    lanes = batching.lanes_for(n * n)
+    lanes = lanes_for(n * n)
     *arrays, smooth = batching.map_chunks(_prepare, *arrays, lanes=lanes)
 
-    both = solve(_symmetrised, [*arrays, smooth], 2 * n + 1)
+    zero = jnp.zeros_like(arrays[2])
+    blank = Nash(jnp.zeros((len(zero), 2 * n + 1), zero.dtype), zero, smooth, smooth)
+    both = solve(_symmetrised, arrays, blank, ~smooth)
     both = both._replace(policy=both.policy[:, : 2 * n])
     both = batching.redo_where(smooth, both, _regularised, *arrays, lanes=dense_lanes(2 * n))
     return batching.unflatten(batch, batching.map_chunks(_certify, *arrays, both, lanes=lanes))
@@ -60,10 +64,7 @@ def _prepare(
 
 
 def _symmetrised(
-    payoff: Float[Array, "n n b"],
-    log_reference: Float[Array, "n b"],
-    tau: Float[Array, " b"],
-    smooth: Bool[Array, " b"],
+    payoff: Float[Array, "n n b"], log_reference: Float[Array, "n b"], tau: Float[Array, " b"]
 ) -> Game:
     """Gale, Kuhn and Tucker's symmetric game, whose equilibria are (x, y, the value) up to scale.
 
@@ -76,7 +77,7 @@ def _symmetrised(
     upper = jnp.pad(_two_sided(positive), ((0, 1), (0, 1), (0, 0)))
     margins = upper.at[:-1, -1].set(side).at[-1, :-1].set(-side) / 4
     weights = jnp.concatenate([log_reference, log_reference, jnp.zeros_like(tau)[None]])
-    weights = reference(weights, (playing.any(axis=0) & ~smooth)[None] & (weights > -jnp.inf))
+    weights = reference(weights, playing.any(axis=0)[None] & (weights > -jnp.inf))
     return Game(margins, weights, jnp.zeros_like(tau), _steps(tau))
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nashduel._batching import diagonal, positions, transpose
-from nashduel._game import apply
+from nashduel._arithmetic import apply
+from nashduel._batching import diagonal, one_by_one, positions, transpose
 from nashduel._linalg import Solver, factor
 from nashduel._nash.cone import Cone
 from nashduel._nash.interior import Limits, Newton, Point, follow_central_path
@@ -138,7 +138,7 @@ def _null_space(
     n = len(margins)
     block = jnp.where(essential[:, None] & essential[None], margins, 0)
     block = jnp.where(diagonal(n), ~essential[None], block)
-    _, singular, vectors = jnp.linalg.svd(jnp.moveaxis(block, -1, 0))
+    _, singular, vectors = one_by_one(jnp.linalg.svd, jnp.moveaxis(block, -1, 0))
     is_null = (singular.T[::-1] < n * noise[None]) | (positions(n) == 0)
     policies = jnp.moveaxis(vectors, 0, -1)[::-1] * (is_null[:, None] & essential[None])
     # The path ends well inside the cone. Its end replaces the basis vector nearest to it.

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from nashduel._arithmetic import argmax, column_sums, sum_over
 from nashduel._batching import positions, take
-from nashduel._game import column_sums, sum_over
 from nashduel._nash.cone import Cone
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def pivot(
     fresh_cover = lag + (1 + index * GOLDEN_RATIO % 1 / 16).astype(lag.dtype)
 
     def strongest(unsettled: Array) -> Array:
-        return _argmax(jnp.where(unsettled, borda, -jnp.inf))[0]
+        return argmax(jnp.where(unsettled, borda, -jnp.inf))[0]
 
     def unfinished(steps: Array, search: _Search) -> Array:
         return sum_over(search.unsettled, axis=0).astype(bool) & (steps < max_steps)
@@ -77,11 +77,11 @@ def pivot(
         row, cover = take(tableau, search.driver), search.cover
         negative = others & (row < 0)
         need = jnp.where(negative, -row / jnp.maximum(cover, jnp.finfo(row.dtype).tiny), 0)
-        first, most_need = _argmax(need)
+        first, most_need = argmax(need)
         u = take(tableau, first)
         blocking = others & (u < 0)
         room = jnp.maximum(row + most_need[None] * cover, 0)
-        second, least_room = _argmax(jnp.where(blocking, room / u, -jnp.inf))
+        second, least_room = argmax(jnp.where(blocking, room / u, -jnp.inf))
         v = take(tableau, second)
 
         driver_works = most_need == 0
@@ -141,9 +141,3 @@ def _exchange(
     total = kept + (gained - lost)
     terms = jnp.abs(gained) + jnp.abs(lost)
     return jnp.where(jnp.abs(total) > noise[None, None] * terms, total, 0)
-
-
-def _argmax(values: Float[Array, "n b"]) -> tuple[Int[Array, " b"], Float[Array, " b"]]:
-    # Two plain reductions vectorise on a CPU, where the pairs of `jnp.argmax` do not.
-    best = values.max(axis=0)
-    return jnp.where(values == best[None], positions(len(values)), 0).max(axis=0), best

@@ -1,5 +1,6 @@
 """Solve a batch of symmetric games, each by the cheapest method that certifies it.
 
+0. `shortcuts` has settled those that a Condorcet winner or a few strong responses decide.
 1. Pivoting finds the cone of equilibria at τ = 0. Usually it is a line, and that is the answer.
 2. Where it has a few dimensions, a small interior-point problem finds its point nearest μ.
 3. What is left (large supports, many ties, ill conditioning) goes to a dense interior point.
@@ -10,13 +11,15 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nashduel._batching import lanes_for, map_chunks, redo_where, select
-from nashduel._game import apply, regret
+from nashduel._arithmetic import apply
+from nashduel._batching import redo_where, select
+from nashduel._game import regret
+from nashduel._layout import lanes_for
 from nashduel._nash import barrier
 from nashduel._nash.cone import Cone, nearest, to_policy
 from nashduel._nash.pivoting import pivot
@@ -53,8 +56,8 @@ def tolerance(dtype: jnp.dtype) -> float:
 
 
 def dense_lanes(n: int) -> int:
-    """LAPACK takes the games one by one, so many lanes would only wait for the slowest."""
-    return max(1, 128 // max(n, 8))
+    """Few, since a chunk waits for its slowest game, and these take long."""
+    return lanes_for(16 * n * n)
 
 
 def least_tau(scale: Array) -> Array:
@@ -62,15 +65,25 @@ def least_tau(scale: Array) -> Array:
     return scale * math.pow(jnp.finfo(scale.dtype).eps, 0.7)
 
 
-def solve(build: Callable[..., Game], arrays: list[Array], n: int) -> Nash:
-    """Solve the games that `build` makes of each chunk of `arrays`, which have the batch first."""
-    width, lanes = min(n, NARROW), lanes_for(n * n)
+def solve(
+    build: Callable[..., Game], arrays: list[Array], known: Nash, needed: Bool[Array, " batch"]
+) -> Nash:
+    """`known`, but where `needed` the answer to the game that `build` makes of `arrays`."""
+    size, n = known.policy.shape
+    width = min(n, NARROW)
 
-    def staged(stage: Callable[..., Nash]) -> Callable[..., Nash]:
+    def staged(stage: Callable[..., Any]) -> Callable[..., Any]:
         return lambda arrays, *rest: stage(build(*arrays), *rest)
 
-    result, cone, exact, valid = map_chunks(
-        lambda *arrays: _by_pivoting(build(*arrays), width), *arrays, lanes=lanes
+    nowhere = jnp.zeros_like(needed)
+    basis = jnp.zeros((size, width, n), known.policy.dtype)
+    no_cone = Cone(basis, jnp.zeros(size, jnp.int32), jnp.zeros((size, n), bool))
+    result, cone, exact, valid = redo_where(
+        needed,
+        (known, no_cone, nowhere, nowhere),
+        staged(partial(by_pivoting, width=width)),
+        arrays,
+        lanes=lanes_for(n * n),
     )
     narrow = exact & (cone.dimension > 1) & (cone.dimension <= width)
     result = redo_where(
@@ -81,7 +94,7 @@ def solve(build: Callable[..., Game], arrays: list[Array], n: int) -> Nash:
     return redo_where(valid & ~result.converged, result, staged(_regularised), arrays, lanes=lanes)
 
 
-def _by_pivoting(game: Game, width: int) -> tuple[Nash, Cone, Array, Array]:
+def by_pivoting(game: Game, width: int) -> tuple[Nash, Cone, Array, Array]:
     """The first answer, its cone, which games take the limit τ → 0, and which are valid."""
     playing = game.log_reference > -jnp.inf
     scale = _scale(game)

@@ -10,7 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
-from nashduel._game import apply, margins, normalise, regret
+from nashduel._arithmetic import apply
+from nashduel._game import margins, normalise, regret
+from nashduel._layout import lanes_for
+from nashduel._nash.shortcuts import by_shortcuts
 from nashduel._nash.solver import Game, Nash, solve
 
 if TYPE_CHECKING:
@@ -39,7 +42,10 @@ def nash(
     [0.3333, 0.5, 0.1667]
     """
     batch, arrays = flatten_game(p, log_reference, tau, mask, (jnp.asarray(max_steps, "int32"), 0))
-    return batching.unflatten(batch, solve(_game, arrays, arrays[0].shape[-1]))
+    p, log_reference, tau, mask, max_steps = arrays
+    eligible = mask & ((tau == 0) & (max_steps > 0))[:, None]
+    known = by_shortcuts(_game, p, -jnp.inf < reference(log_reference.T, eligible.T).T, max_steps)
+    return batching.unflatten(batch, solve(_game, arrays, known, ~known.converged))
 
 
 @jax.jit
@@ -67,7 +73,7 @@ def exploitability(
     n = batching.side_of(p, "p")
     policy = batching.per_response(policy, n, 0, p.dtype, "policy")
     batch, arrays = flatten_game(p, log_reference, tau, mask, (policy, 1))
-    gap = batching.map_chunks(kernel, *arrays, lanes=batching.lanes_for(n * n))
+    gap = batching.map_chunks(kernel, *arrays, lanes=lanes_for(n * n))
     return batching.unflatten(batch, gap)
 
 

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import positions, transpose
+from nashduel._layout import lanes_for
 from nashduel._random import Stream
 from nashduel._simulate.labellers import Population, streams, utilities
 
@@ -57,7 +58,7 @@ def profiles(
         wins: Array = lax.fori_loop(jnp.int32(0), jnp.int32(labellers), vote, blank)
         return wins
 
-    lanes = batching.lanes_for(responses**2, wide=True)
+    lanes = lanes_for(responses**2, transposing=True)
     return batching.map_chunks(kernel, streams(key, first, trials), lanes=lanes)
 
 
