@@ -1,5 +1,5 @@
 # From the repository's root, with ACCELERATOR one of cpu, cuda12, cuda13 and tpu:
-#   docker build -f deploy/Dockerfile --build-arg ACCELERATOR=cpu -t nashduel:0.1.0-cpu .
+#   docker build -f deploy/Dockerfile --build-arg ACCELERATOR=cpu -t nashduel:0.2.0-cpu .
 FROM python:3.13-slim
 
 # An extra of JAX. Its wheels bring CUDA or libtpu, so a node needs only its driver.

@@ -34,7 +34,7 @@ spec:
         spec:
           containers:
             - name: ray-head
-              image: &image nashduel-ray:0.1.0
+              image: &image nashduel-ray:0.2.0
               resources:
                 limits: { cpu: "1", memory: 4Gi }
               volumeMounts: &mounts

@@ -1,7 +1,7 @@
 image:
   # No image is published: build deploy/Dockerfile and push it to your own registry.
   repository: nashduel
-  # By default the chart's appVersion and the accelerator, such as 0.1.0-cpu.
+  # By default the chart's appVersion and the accelerator, such as 0.2.0-cpu.
   tag: ""
   # The image's ACCELERATOR: cpu, cuda12, cuda13 or tpu.
   accelerator: cpu
