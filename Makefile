@@ -9,6 +9,7 @@ FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service soak refusals fuzz check-collapse check-trl
+.PHONY: check-docs check-workflow
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -22,6 +23,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-workflow: $(VENV)/actionlint
+	$(VENV)/actionlint/bin/actionlint
+
+check-docs: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/slow/check_docs.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/run.py
@@ -87,6 +94,9 @@ $(BIN)/uv:
 $(VENV)/tools:
 	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) bubblewrap etcd \
 		kubernetes-client kubernetes-helm kubernetes-server nginx prometheus
+
+$(VENV)/actionlint:
+	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) actionlint
 
 $(VENV)/llama:
 	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) llama.cpp
