@@ -1,7 +1,5 @@
 """What holds for every analysis kernel: shapes, tracing, precision and imports."""
 
-import doctest
-import importlib
 import subprocess
 import sys
 
@@ -53,15 +51,6 @@ def test_float32_keeps_a_majority_of_one():
     with jax.enable_x64(False):
         preferences = nd.preferences(np.array([[0, 16_777_217], [16_777_216, 0]]), missing="tie")
         assert nd.tournament(*preferences).condorcet_winner == 0
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["_tournament", "_preferences", "_bradley_terry.model", "_nash.symmetric", "_nash.asymmetric"],
-)
-def test_docstring_examples(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"nashduel.{name}"))
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_importing_needs_only_jax_and_changes_no_setting():

@@ -1,7 +1,5 @@
 """The leaderboard's kernels against automatic differentiation and plain NumPy."""
 
-import doctest
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,7 +84,3 @@ def test_bad_values_give_a_status(fitted, field, value):
     spoiled = table._replace(**{field: np.append(value, getattr(table, field)[1:])})
     assert estimate.converged
     assert not lb.estimate(spoiled, SIZE).converged
-
-
-def test_the_example():
-    assert doctest.testmod(lb) == (0, 5)

@@ -12,9 +12,11 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import nashduel_service
+from docs.reader import follow
 from encoders import near_twins
 from nashduel_service.models import saved
 from nashduel_service.models.local import DEFAULT, LocalEncoder
+from nashduel_service.models.settings import EncoderSettings
 from nashduel_service.ragged import Runs
 
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -87,3 +89,11 @@ def test_a_model_learns_from_texts_and_loads_offline(tmp_path):
     )
     command = [sys.executable, "-c", code, tmp_path, Path(copy).parent]
     assert subprocess.check_output(command, text=True) == "False\n"
+
+
+def test_the_manual(tmp_path):
+    follow("check-encoder", tmp_path)
+    # The folder that the chart's page downloads must serve the model that the other page trains.
+    model = saved.load(tmp_path / "helpful", EncoderSettings(tmp_path / "encoder"))
+    texts = ["Lima is its capital.", "I don't know. Look it up."]
+    assert model.judge_texts(["What is the capital of Peru?"], texts, Runs.whole(2))[1] > 0.5

@@ -1,7 +1,6 @@
 """The fixed-reference reward, and the examples' hooks called as verl and OpenRLHF call them."""
 
 import json
-import re
 import runpy
 from statistics import fmean
 
@@ -90,11 +89,3 @@ def test_content_in_parts_is_joined_unless_it_is_not_text():
         as_text([{"role": "user", "content": [*parts, {"type": "image"}]}], "user")
     with pytest.raises(InputError, match="neither a text nor a list of messages"):
         as_text(["Tea?"], "user")
-
-
-def test_the_manual_runs_as_written(service, request):
-    manual = (request.config.rootpath / "docs" / "training.md").read_text()
-    [code] = [code for code in re.findall(r"(?s)```python\n(.*?)```", manual) if "Fixed" in code]
-    names = {}
-    exec(code.replace("http://127.0.0.1:8000", service.url), names)
-    assert names["chance"] == pytest.approx(fmean([fairly("Tea.", "Coffee."), 0.5]))

@@ -5,6 +5,7 @@ from base64 import b64decode
 
 import pytest
 
+from docs.reader import follow
 from slow.deployment.cluster import CHART, Release
 from slow.deployment.programs import eventually
 
@@ -178,3 +179,10 @@ def test_mistaken_values_are_refused(release, values, complaint):
     refused = release.deploy(check=False, **values)
     assert refused.returncode
     assert complaint in refused.stderr
+
+
+def test_the_manual(cluster, tmp_path):
+    environment = cluster.environment | {"REGISTRY": "registry.test"}
+    reader = follow("check-chart", tmp_path, environment=environment)["kubernetes.md"]
+    secret = json.loads(cluster.run("kubectl", "get", "secret/nashduel", "--output=json").stdout)
+    assert reader.environment["NASHDUEL_API_KEY"] == b64decode(secret["data"]["api-keys"]).decode()

@@ -18,7 +18,7 @@ class Cluster:
     def __init__(self, folder):
         self.kubeconfig = folder / "kubeconfig"
         # Nothing inherited: neither tool may find the user's own cluster.
-        self._environment = {
+        self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
             "KUBECONFIG": str(self.kubeconfig),
@@ -26,7 +26,7 @@ class Cluster:
 
     def run(self, *command, stdin=None, check=True):
         ran = subprocess.run(
-            command, env=self._environment, input=stdin, capture_output=True, text=True, timeout=120
+            command, env=self.environment, input=stdin, capture_output=True, text=True, timeout=120
         )
         assert not (check and ran.returncode), ran.stderr
         return ran

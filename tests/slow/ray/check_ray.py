@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 from ray.cluster_utils import Cluster
 
 import nashduel_service
+from docs.reader import follow
 from nashduel_service import InputError
 from nashduel_service.integrations import ray_data
 from tables import random_rankings
@@ -111,3 +112,8 @@ def test_the_script_of_the_rayjob(cluster, shards, tmp_path, request):
     command = [sys.executable, "-c", script, shards, tmp_path]
     subprocess.run(command, env=os.environ | {"RAY_ADDRESS": cluster.address}, check=True)
     assert pl.read_parquet(tmp_path)["id"].n_unique() == 1_000
+
+
+def test_the_manual(cluster, tmp_path):
+    follow("check-ray", tmp_path)
+    assert len(pl.read_parquet(tmp_path / "results")) == 4

@@ -1,7 +1,6 @@
 """What the reward function reads from TRL's trainers, and what it refuses of them."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
+from docs.reader import follow
 from nashduel_service.client import InputError
 from nashduel_service.integrations.trl import GroupReward
 from nashduel_service.integrations.trl.logprobs import Sequences
@@ -110,10 +110,6 @@ def test_two_processes_gather_the_groups_that_they_split(model, client, tmp_path
         assert "gave up" in rank["error"]
 
 
-def test_the_manual_runs_as_written(model, client, request, monkeypatch, tmp_path):
-    manual = (request.config.rootpath / "docs" / "training.md").read_text()
-    [snippet] = [code for code in re.findall(r"(?s)```python\n(.*?)```", manual) if "trl" in code]
-    monkeypatch.chdir(tmp_path)
-    names = {"model": str(model), "dataset": tiny.dataset(), "options": {"use_cpu": True}}
-    exec(snippet.replace("http://127.0.0.1:8000", client.url), names)
-    assert names["trainer"].state.log_history[0]["nashduel/failed_groups"] == 0
+def test_the_manual(client, tmp_path):
+    trainer = follow("check-trl", tmp_path, url=client.url)["training.md"].names["trainer"]
+    assert trainer.state.log_history[0]["nashduel/failed_groups"] == 0
