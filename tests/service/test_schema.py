@@ -64,6 +64,10 @@ def test_the_decoder_takes_what_the_schema_publishes(name):
         assert kinds(decoded["properties"][field]) == kinds(node), field
 
 
+def test_the_bare_address_leads_to_the_docs(client):
+    assert client.get("/").url.path == "/docs"
+
+
 def test_the_docs_page_needs_no_other_host(client):
     links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
     assert links

@@ -4,6 +4,7 @@ from importlib.metadata import metadata
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.responses import RedirectResponse
 from starlette.routing import Route
 
 from nashduel_service.api.admission import Admission
@@ -51,6 +52,8 @@ def create_app(
         Route(f"/v1/{name}", Endpoint(name, intake, *shared), methods=["POST"], name=name)
         for name, intake in intakes.items()
     ]
+    # The log gives the bare address. The link is relative, for a gateway's prefix.
+    routes.append(Route("/", lambda _: RedirectResponse("docs")))
     app: FastAPI = FastAPIOffline(
         title=package["Name"],
         version=package["Version"],

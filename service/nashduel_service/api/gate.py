@@ -21,7 +21,7 @@ from nashduel_service.errors import Fault
 
 DOCS_FILES = "/static-offline-docs"
 PROBES = frozenset({"/health/live", "/health/ready", "/metrics"})
-OPEN_PATHS = PROBES | {"/docs", "/openapi.json"}
+OPEN_PATHS = PROBES | {"/", "/docs", "/openapi.json"}
 
 # As nginx has it.
 _CALLER_LEFT = 499
