@@ -35,10 +35,10 @@ def fit(head, pairs):
     return nd.models.fit(new, pairs, np.arange(PAIRS) % 5)
 
 
-def losses(fitted, log_odds):
+def losses(fitted, log_odds, change=lambda pairs: pairs):
     """The expected log loss on new responses, and the best possible."""
     pairs, p = draw(log_odds, seed=1)
-    found = nd.losses.bradley_terry(nd.models.log_odds(fitted.head, pairs), 0, p)
+    found = nd.losses.bradley_terry(nd.models.log_odds(fitted.head, change(pairs)), 0, p)
     return np.mean(np.asarray(found)), np.mean(entr(p) + entr(1 - p))
 
 
@@ -48,6 +48,19 @@ def test_only_the_preference_head_learns_a_cycle():
     assert best < loss < best + 0.02 < 0.5
     loss, _ = losses(fit(nd.models.RewardHead, pairs), cyclic)
     assert loss == pytest.approx(np.log(2), abs=0.005)
+
+
+def test_a_majority_of_one_size_and_axes_in_other_units_are_learnt():
+    def steps(a, b):
+        return 2.2 * np.sign(cyclic(a, b))
+
+    def in_units(pairs):
+        return pairs._replace(responses=pairs.responses * [1e-3, *[1] * 14, 1e4])
+
+    pairs, p = draw(steps, seed=0)
+    fitted = fit(nd.models.PreferenceHead, in_units(pairs._replace(label=p)))
+    loss, best = losses(fitted, steps, in_units)
+    assert loss < best + 0.03
 
 
 def test_rewards_are_learnt_by_weight_and_keep_their_best_epoch():

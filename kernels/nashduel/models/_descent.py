@@ -16,11 +16,12 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from nashduel import losses
-from nashduel.models.heads import RewardHead
+from nashduel.models.heads import LinearTerm, RewardHead
 
-BATCH = 256
+_BATCH = 256
 _AVERAGING = 0.05
 _adam = optax.scale_by_adam(b2=0.99)
+_moments = jax.jit(jax.vmap(_adam.init))
 _jit_for_graph = partial(jax.jit, static_argnums=0)
 
 
@@ -73,10 +74,8 @@ def in_float32(pairs: Pairs) -> Pairs:
     return pairs._replace(**{name: np.asarray(getattr(pairs, name), np.float32) for name in floats})
 
 
-@partial(jax.jit, static_argnums=1)
-def start(parameters: Any, copies: int) -> State:
-    stacked = jax.tree.map(lambda x: jnp.broadcast_to(x, (copies, *x.shape)), parameters)
-    return State(stacked, stacked, jax.vmap(_adam.init)(stacked))
+def start(parameters: Any) -> State:
+    return State(parameters, parameters, _moments(parameters))
 
 
 @_jit_for_graph
@@ -87,13 +86,13 @@ def epoch(
     pairs: Pairs,
     fold: Array,
     batches: Array,
-    rates: Array,
+    rate: float,
     penalties: Array,
 ) -> State:
-    """Copy k skips fold k. `rates` and `penalties` are those of the linear term, then the rest."""
+    """Copy k skips fold k. `penalties` are those of the linear term, then the rest."""
 
-    def by_term(values: Array, tree: Any) -> Any:
-        return jax.tree.map_with_path(lambda at, x: values[int(at[0].key != "linear")] * x, tree)
+    def decay(path: Any, parameter: Array) -> Array:
+        return penalties[int(path[0].key != "linear")] * parameter
 
     def loss(parameters: Any, copy: Array, rows: Array) -> Array:
         lead = _log_odds(nnx.merge(graph, parameters, *scalers), pairs, rows)
@@ -103,9 +102,9 @@ def epoch(
     def step(state: State, copy: Array, rows: Array) -> State:
         # The penalty is part of the loss, unlike AdamW's decay, so the optimum is a ridge fit's.
         gradient = jax.grad(loss)(state.parameters, copy, rows)
-        gradient = optax.tree.add(gradient, by_term(penalties, state.parameters))
+        gradient = optax.tree.add(gradient, jax.tree.map_with_path(decay, state.parameters))
         direction, optimiser = _adam.update(gradient, state.optimiser)
-        parameters = optax.apply_updates(state.parameters, by_term(-rates, direction))
+        parameters = optax.tree.add_scale(state.parameters, -rate, direction)
         average = optax.incremental_update(parameters, state.average, _AVERAGING)
         return State(parameters, average, optimiser)
 
@@ -137,12 +136,17 @@ def _all_log_odds(graph: Any, state: Any, pairs: Pairs) -> Array:
     return _in_batches(partial(_log_odds, nnx.merge(graph, state), pairs), jnp.arange(len(pairs.a)))
 
 
-def _log_odds(head: RewardHead, pairs: Any, rows: Array) -> Array:
+def _log_odds(head: RewardHead | LinearTerm, pairs: Any, rows: Array) -> Array:
     sides = jnp.stack([pairs.a[rows], pairs.b[rows]], axis=-1)
     return head(pairs.prompts[pairs.prompt[rows]], pairs.responses[sides])[..., 0, 1]
 
 
+def batched(rows: int) -> tuple[int, int]:
+    """The number of batches that hold so many rows, and their size."""
+    return math.ceil(rows / _BATCH), min(rows, _BATCH)
+
+
 def _in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
     """Unlike `lax.map` with a batch size, this compiles no second program for the remainder."""
-    found: Array = lax.map(function, jnp.resize(rows, (math.ceil(len(rows) / BATCH), BATCH)))
+    found: Array = lax.map(function, jnp.resize(rows, batched(len(rows))))
     return found.reshape(-1, *found.shape[2:])[: len(rows)]

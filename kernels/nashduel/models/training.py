@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -21,8 +21,8 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from nashduel.models import _descent
-from nashduel.models._descent import BATCH, Pairs, Scores, State
-from nashduel.models.heads import RewardHead
+from nashduel.models._descent import Pairs, Scores, State
+from nashduel.models.heads import LinearTerm, RewardHead, Scaler
 
 Head = TypeVar("Head", bound=RewardHead)
 
@@ -48,7 +48,7 @@ class Fit(NamedTuple, Generic[Head]):
 class _Point(NamedTuple):
     epoch: int
     penalty: float
-    state: State
+    parameters: Any
     scores: Scores
 
     @property
@@ -77,55 +77,59 @@ def fit(
     head = nnx.clone(head)
     head.responses.adapt(pairs.responses)
     head.prompts.adapt(pairs.prompts)
-    graph, parameters, *scalers = nnx.split(head, nnx.Param, ...)
     data = jax.device_put(_descent.in_float32(pairs))
     random = np.random.default_rng(seed)
-    shape = max(_FEWEST_STEPS, math.ceil(len(fold) / BATCH)), BATCH
+    steps, size = _descent.batched(len(fold))
     rate = learning_rate / math.sqrt(pairs.responses.shape[1])
     losses: list[float] = []
 
-    def visit(state: State, penalty: float) -> _Point:
-        scores = jax.device_get(_descent.score(graph, scalers, state.average, data, fold, held_out))
-        losses.append(float(scores.held_out))
-        watch(len(losses) - 1, losses[-1])
-        return _Point(len(losses) - 1, penalty, state, scores)
+    def descend(module: nnx.Module, parameters: Any, path: NDArray[np.floating]) -> _Point:
+        """`path` has a row an epoch: the linear term's penalty, and then that of the rest."""
+        graph, _, *scalers = nnx.split(module, nnx.Param, ...)
 
-    def descend(origin: _Point, path: NDArray[np.floating], linear: bool) -> _Point:
-        best, point, rises = origin, origin, 0
-        rates = np.array([rate, 0 if linear else rate], np.float32)
-        for penalty in path.tolist():
-            penalties = np.array([penalty, 0] if linear else [origin.penalty, penalty], np.float32)
-            batches = np.resize(random.permutation(len(fold)), shape)
-            state = _descent.epoch(
-                graph, scalers, point.state, data, fold, batches, rates, penalties
-            )
-            last, point = point, visit(state, penalty)
-            best = point if point.loss < best.loss else best
-            rises = rises + 1 if _overfits(point.scores, last.scores) else 0
+        def visit(state: State, penalty: float) -> _Point:
+            scores = _descent.score(graph, scalers, state.average, data, fold, held_out)
+            losses.append(float(scores.held_out))
+            watch(len(losses) - 1, losses[-1])
+            return _Point(len(losses) - 1, penalty, state.average, jax.device_get(scores))
+
+        state, rises = _descent.start(parameters), 0
+        points = [] if losses else [visit(state, path[0, 0])]
+        for penalties in path.astype(np.float32):
+            batches = np.resize(random.permutation(len(fold)), (max(_FEWEST_STEPS, steps), size))
+            state = _descent.epoch(graph, scalers, state, data, fold, batches, rate, penalties)
+            point = visit(state, penalties[0])
+            best = min([*points, point], key=lambda point: point.loss)
+            rises = rises + 1 if points and _overfits(point.scores, points[-1].scores) else 0
             if rises >= _PATIENCE and point.loss > best.loss + _OVERFITTED:
                 break
+            points = [best, point]
         return best
 
     # The last copy's number is no fold's, so it trains on every pair.
-    untrained = visit(_descent.start(parameters, int(fold.max()) + 2), _LINEAR_PENALTIES[0])
+    copies = jax.tree.map(lambda x: np.stack([x] * (fold.max() + 2)), nnx.state(head, nnx.Param))
     first = math.ceil(max_epochs * _LINEAR_SHARE)
-    linear = descend(untrained, np.geomspace(*_LINEAR_PENALTIES, first), linear=True)
+    path = np.outer(np.geomspace(*_LINEAR_PENALTIES, first), [1, 0])
+    linear = descend(LinearTerm(head), nnx.filter_state(copies, nnx.PathContains("linear")), path)
+    copies["linear"] = linear.parameters["linear"]
+
     # A product of terms along the embeddings' longest axis needs the strongest penalty.
-    strongest = _OTHER_PENALTIES[0] * _dominance(pairs.responses)
-    path = np.geomspace(strongest, _OTHER_PENALTIES[1], max_epochs - first)
-    full = descend(linear, path, linear=False)
+    strongest = _OTHER_PENALTIES[0] * _dominance(pairs.responses, head.responses)
+    ends = [linear.penalty, strongest], [linear.penalty, _OTHER_PENALTIES[1]]
+    full = descend(head, copies, np.geomspace(*ends, max_epochs - first))
     gain = pairs.weight[held_out] * (linear.scores.losses - full.scores.losses)
     best = full if _is_clear(gain, pairs.prompt[held_out]) else linear
 
     log_odds = np.full(len(fold), np.nan, np.float32)
     log_odds[held_out] = best.scores.log_odds
-    trained = jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.state.average))
-    return Fit(nnx.merge(graph, trained, *scalers), log_odds, losses, best.epoch)
+    nnx.update(head, jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.parameters)))
+    return Fit(head, log_odds, losses, best.epoch)
 
 
-def _dominance(embeddings: NDArray[np.floating]) -> float:
+def _dominance(embeddings: NDArray[np.floating], scaler: Scaler) -> float:
     """The variance along the longest axis, over the mean of all axes."""
-    sample = embeddings[:: math.ceil(len(embeddings) / _SAMPLE)].astype(float)
+    scale = np.asarray(scaler.scale[...], float)
+    sample = embeddings[:: math.ceil(len(embeddings) / _SAMPLE)] / scale
     sample -= sample.mean(axis=0)
     total = np.sum(sample**2)
     return float(np.linalg.norm(sample, 2) ** 2 * sample.shape[1] / total) if total else 1.0

@@ -159,7 +159,7 @@ def _check_tensor(name: str, tensor: NDArray[Any], shape: tuple[int, ...]) -> No
     if tensor.shape != shape or tensor.dtype != np.float32:
         found = f"{tensor.dtype} {tensor.shape}"
         raise InputError(f"the tensor {name} is {found}, and {DESCRIPTION} needs float32 {shape}")
-    if not np.isfinite(tensor).all() or (name.endswith(".scale") and not tensor > 0):
+    if not np.isfinite(tensor).all() or (name.endswith(".scale") and not (tensor > 0).all()):
         raise InputError(f"the tensor {name} holds NaN, infinity or a scale of 0; train again")
 
 

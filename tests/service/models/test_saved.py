@@ -110,7 +110,7 @@ DAMAGE = {
     "unknown field `url`": lambda f: describe(f, encoder={"url": "elsewhere"}),
     "damaged: .*head.kind": lambda f: describe(f, head={"kind": "os.system"}),
     "differ in size": lambda f: describe(f, head={"dimensions": 7}),
-    "differ on having the tensor 'gate.kernel'": lambda f: describe(f, head={"kind": "reward"}),
+    "differ on having the tensor 'damping'": lambda f: describe(f, head={"kind": "reward"}),
     r"needs float32 \(.*1048576": lambda f: describe(f, head={"hidden": 2**20}),
     "u.kernel is float64": lambda f: change_tensor(f, "u.kernel", np.float64),
     "v.kernel holds NaN": lambda f: change_tensor(f, "v.kernel", lambda x: x * np.nan),
