@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
     def __init__(self, folder: Path | None, tokens: int) -> None:
         try:
             import onnxruntime  # type: ignore[import-untyped]
-            from tokenizers import Tokenizer
+            import tokenizers  # noqa: F401
         except ImportError:
             raise _needs_extra() from None
 
@@ -39,7 +40,7 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
         # Idle threads would spin against the kernels.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            self._tokenizer = Tokenizer.from_file(folder / _TOKENIZER).compile()
+            self._tokenizer = _open_tokenizer(folder / _TOKENIZER)
             self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
             self._pooled_tokens = _pooled_tokens(folder / "1_Pooling" / "config.json")
             self._before, self._after = self._special_tokens()
@@ -57,10 +58,7 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
         return framed[:start], framed[start + len(bare) :]
 
     def _tokenise(self, texts: Sequence[str], framed: bool = False) -> list[tuple[int, ...]]:
-        # A tokenizer's file may ask for truncation, and the default one's does, at 128 tokens.
-        encodings = self._tokenizer.encode_batch(
-            texts, add_special_tokens=framed, padding=None, truncation=None
-        )
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=framed)
         return [tuple(encoding.ids) for encoding in encodings]
 
     def _cut(self, texts: Sequence[str]) -> list[list[tuple[int, ...]]]:
@@ -91,6 +89,16 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
         states = self._session.run(None, inputs)[0]
         pooled: Vectors = states[:, self._pooled_tokens, :].mean(axis=1, dtype=np.float32)
         return pooled
+
+
+def _open_tokenizer(path: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    # The file may ask for truncation, and the default one's does, at 128 tokens.
+    whole = json.loads(path.read_bytes()) | {"truncation": None, "padding": None}
+    tokenizer = Tokenizer.from_str(json.dumps(whole))
+    # Versions before 1, which transformers needs, have no such step.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _pooled_tokens(path: Path) -> slice:
