@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import Field
 
-from nashduel_service.data.files.blocks import Reading
 from nashduel_service.data.files.sources import Source
 from nashduel_service.library import Input
 from nashduel_service.models import saved
@@ -52,9 +51,9 @@ class Training(Outcome):
 
 def read(data: Input) -> tuple[Examples, Source]:
     columns = Columns(data.columns)
-    reading = Reading(columns.vocabulary, data.encoding, advance=partial(data.progress, "Reading"))
     with data.named_in_errors():
-        source = Source(columns.convert(data.shards.blocks(reading)), len(data.shards.files))
+        blocks = columns.read(data.shards, data.encoding, partial(data.progress, "Reading"))
+        source = Source(blocks, len(data.shards.files))
         return read_examples(source, columns), source
 
 

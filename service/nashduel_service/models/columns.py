@@ -1,34 +1,37 @@
 """The columns that training reads: texts before names, and embeddings before both."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from nashduel_service.data.fields import EMBEDDINGS
-from nashduel_service.data.files.blocks import Block, Rows
+from nashduel_service.data.files.blocks import Block, Reading, Rows
+from nashduel_service.data.files.cells import Cells
 from nashduel_service.data.files.dialogues import SIDES, as_texts
 from nashduel_service.data.files.layouts import EXTRA, ROLES, plain
 from nashduel_service.data.files.recognise import Vocabulary, check_roles
+from nashduel_service.data.files.shards import Shards
 from nashduel_service.data.files.spoken import OF_TEXTS
 from nashduel_service.data.files.table import Table
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.models.encoder import Vectors
 from nashduel_service.ragged import Flags
 
-PROMPT_EMBEDDING = f"{EXTRA}prompt_embedding"
+_PROMPT_EMBEDDING = f"{EXTRA}prompt_embedding"
 _SOFT = ("probability", "weight")
-_RESPONSES = (*SIDES, "a", "b", "response")
+RESPONSES = (*SIDES, "a", "b", "response")
 _SUFFIX = "_embedding"
 _USUAL = {
     "prompt": (*OF_TEXTS["prompt"], *ROLES["prompt"]),
     **{
         role: (role + _SUFFIX, f"embedding_{role}", *OF_TEXTS.get(role, ()), *ROLES[role])
-        for role in _RESPONSES
+        for role in RESPONSES
     },
-    PROMPT_EMBEDDING: ("prompt_embedding",),
+    _PROMPT_EMBEDDING: ("prompt_embedding",),
 }
+_ROUNDING = 0.02
 _A_LIST = r"^\s*\[[^\[\]]*\]\s*$"
 
 
@@ -41,25 +44,47 @@ class Columns:
         check_roles(own)
         self._named = {role for role, given in roles.items() if role != given}
         if "prompt_embedding" in chosen:
-            own[PROMPT_EMBEDDING] = chosen["prompt_embedding"]
+            own[_PROMPT_EMBEDDING] = chosen["prompt_embedding"]
         usual = dict(_USUAL)
         for role in _SOFT:
             # As an extra, a chosen column does not rule out the layouts that lack its role.
             if role in own:
                 usual[role], own[EXTRA + role] = (own[role],), own.pop(role)
             usual[EXTRA + role] = (role,)
-        self.vocabulary = Vocabulary(own, usual)
+        self._vocabulary = Vocabulary(own, usual)
         self._names: dict[bool, dict[bytes, int]] = {False: {}, True: {}}
 
     def embeddings(self, names: Iterable[str], of_prompts: bool = False) -> Vectors | None:
         """Those that some names stand for, or None if the table had none."""
         if not (rows := list(self._names[of_prompts])):
             return None
-        table = np.frombuffer(b"".join(rows), np.float32).reshape(len(rows), -1)
-        return table[[int(name[1:]) for name in names]]
+        joined = bytearray().join(rows[int(name[1:])] for name in names)
+        return np.frombuffer(joined, np.float32).reshape(-1, len(rows[0]) // 4)
 
-    def convert(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        for block in blocks:
+    def of_prompts(self, cells: Cells) -> Vectors | None:
+        """Each prompt's embedding. An encoder's batches may round it differently in each row."""
+        if not cells.has(_PROMPT_EMBEDDING):
+            return None
+        each = cells.text(_PROMPT_EMBEDDING).to_numpy()
+        first = each[np.unique(cells.prompt, return_index=True)[1]]
+        other = each != first[cells.prompt]
+        own, usual = (self.embeddings(x[other], True) for x in (each, first[cells.prompt]))
+        assert own is not None
+        assert usual is not None
+        other[other] = np.abs(own - usual).max(axis=1) > _ROUNDING * np.abs(usual).max(axis=1)
+        message = "has another prompt_embedding than the prompt's first row; give a prompt one"
+        cells.flag(other, lambda _: message)
+        return self.embeddings(first, True)
+
+    def embedded(self, table: Table) -> list[str]:
+        """The roles whose columns hold responses' embeddings."""
+        headers = ((role, table.headers[role]) for role in RESPONSES if role in table.headers)
+        return [role for role, name in headers if role in self._named or "embedding" in plain(name)]
+
+    def read(
+        self, shards: Shards, encoding: str, advance: Callable[[float], None]
+    ) -> Iterator[Block]:
+        for block in shards.blocks(Reading(self._vocabulary, encoding, advance=advance)):
             if isinstance(block, Rows) and len(block.table.rows):
                 block = self._soften(block)
                 block = replace(block, table=_spell_out_chats(self._name_embeddings(block.table)))
@@ -68,7 +93,7 @@ class Columns:
     def _soften(self, block: Rows) -> Rows:
         """Chosen and rejected may have a probability, and a judge's output a weight."""
         table, sides = block.table, block.layout.required[:2]
-        asked = EXTRA + "probability" in self.vocabulary and sides == ("a", "b")
+        asked = EXTRA + "probability" in self._vocabulary and sides == ("a", "b")
         soft = asked or sides == SIDES or "probability" in table.headers
         carried = [role for role in _SOFT if EXTRA + role in table.headers]
         spare = {EXTRA + role: role for role in carried if role not in table.headers}
@@ -77,29 +102,26 @@ class Columns:
         return replace(block, ignored=[*block.ignored, *(table.headers[role] for role in spare)])
 
     def _name_embeddings(self, table: Table) -> Table:
-        roles = [role for role in _RESPONSES if role in table.headers]
-        embedded = [role for role in roles if self._is_embedding(role, table)]
+        roles = [role for role in RESPONSES if role in table.headers]
+        embedded = self.embedded(table)
         if embedded and embedded != roles:
             names = " and ".join(quote(table.headers[role]) for role in roles)
             raise InputError(f"give {names} in one form: both texts, or both embeddings")
-        if PROMPT_EMBEDDING in table.headers:
+        if _PROMPT_EMBEDDING in table.headers:
             if not embedded:
                 raise InputError("prompt_embedding goes with ready embeddings, and these are texts")
-            embedded.append(PROMPT_EMBEDDING)
+            embedded.append(_PROMPT_EMBEDDING)
         cells = table.cells.with_columns(self._name(role, table) for role in embedded)
-        if PROMPT_EMBEDDING in embedded and "prompt" not in table.headers:
-            headers = {**table.headers, "prompt": table.headers[PROMPT_EMBEDDING]}
+        if _PROMPT_EMBEDDING in embedded and "prompt" not in table.headers:
+            headers = {**table.headers, "prompt": table.headers[_PROMPT_EMBEDDING]}
             return replace(
-                table, cells=cells.with_columns(prompt=PROMPT_EMBEDDING), headers=headers
+                table, cells=cells.with_columns(prompt=_PROMPT_EMBEDDING), headers=headers
             )
         return replace(table, cells=cells)
 
-    def _is_embedding(self, role: str, table: Table) -> bool:
-        return role in self._named or "embedding" in plain(table.headers[role])
-
     def _name(self, role: str, table: Table) -> pl.Series:
         """Equal embeddings get one name, such as #7, which no word for a winner can be."""
-        seen = self._names[role == PROMPT_EMBEDDING]
+        seen = self._names[role == _PROMPT_EMBEDDING]
         width = len(next(iter(seen))) // 4 if seen else None
         rows = _parse(table, role, width)
         numbers = [seen.setdefault(row.tobytes(), len(seen)) for row in rows]

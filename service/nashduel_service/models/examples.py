@@ -18,7 +18,7 @@ from nashduel_service.data.grid import Grid
 from nashduel_service.data.tally import tally
 from nashduel_service.data.validate import check_weights, validate
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.models.columns import PROMPT_EMBEDDING, Columns
+from nashduel_service.models.columns import Columns
 from nashduel_service.models.encoder import Encoder, Vectors, number, number_rows
 from nashduel_service.ragged import Floats, Ints, Texts
 
@@ -80,9 +80,7 @@ def _of_table(layout: Layout, table: Table, columns: Columns) -> Examples:
             _warn_of_names(table)
             is_id = plain(table.headers.get("prompt", "id")).endswith("id")
             return None if is_id else cells.ids, names[used]
-        if not cells.has(PROMPT_EMBEDDING):
-            return None, responses
-        return columns.embeddings(_prompt_names(cells), of_prompts=True), responses
+        return columns.of_prompts(cells), responses
 
     return _gather(votes, tables, dropped)
 
@@ -101,26 +99,15 @@ def _read(layout: Layout, cells: Cells) -> Draft:
     return pairs.as_votes(cells, names, a, b, pairs.probabilities(cells))
 
 
-def _prompt_names(cells: Cells) -> Texts:
-    """The name of each prompt's embedding."""
-    each: Texts = cells.text(PROMPT_EMBEDDING).to_numpy()
-    first: Texts = each[np.unique(cells.prompt, return_index=True)[1]]
-    message = "has another prompt_embedding than the prompt's first row; give a prompt one"
-    cells.flag(each != first[cells.prompt], lambda _: message)
-    return first
-
-
 def _of_prompts(batch: Batch) -> Examples:
     """Prompts as a request lists them, with `embeddings` or with their texts as `responses`."""
     names, embedded = batch.responses.values, batch.has("embeddings")
     if embedded.any():
         embeddings = batch.numbers["embeddings"]
         widths = embeddings.runs.lengths // batch.sizes
-        for prompt in np.flatnonzero(widths != widths[embedded][0]).tolist():
-            message = f"give every prompt embeddings of {widths[embedded][0]} values"
-            raise InputError(Fault(message, "embeddings", prompt, batch.ids[prompt]))
+        _check_widths(batch, "embeddings", widths)
         table = embeddings.values.reshape(len(names), -1).astype(np.float32)
-        return _gather(_tallied(batch), lambda used: (None, table[used]), 0)
+        return _gather(_tallied(batch), lambda used: (_prompt_embeddings(batch), table[used]), 0)
     if len(names) and (names == batch.responses.runs.place.astype(str)).all():
         raise InputError("the responses have neither texts nor embeddings to learn from")
     prompts = None
@@ -128,6 +115,21 @@ def _of_prompts(batch: Batch) -> Examples:
         prompts = np.full(len(batch), "", object)
         prompts[given.runs.owner] = given.values
     return _gather(_tallied(batch), lambda used: (prompts, names[used]), 0)
+
+
+def _prompt_embeddings(batch: Batch) -> Vectors | None:
+    if not batch.has("prompt_embedding").any():
+        return None
+    given = batch.numbers["prompt_embedding"]
+    _check_widths(batch, "prompt_embedding", given.runs.lengths)
+    return given.values.reshape(len(batch), -1).astype(np.float32)
+
+
+def _check_widths(batch: Batch, field: str, widths: Ints) -> None:
+    width = widths[widths > 0][0]
+    for prompt in np.flatnonzero(widths != width).tolist():
+        message = f"give every prompt {field} of {width} values"
+        raise InputError(Fault(message, field, prompt, batch.ids[prompt]))
 
 
 def _tallied(batch: Batch) -> Votes:

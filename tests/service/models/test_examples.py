@@ -138,6 +138,16 @@ def test_two_ids_with_one_embedding_are_one_prompt(save):
     assert read(Input(save(lines(*rows), "input.jsonl")))[0].group.tolist() == [0, 0, 1]
 
 
+def test_a_prompts_embedding_may_be_rounded_otherwise_in_each_row(save):
+    rows = GOOD, GOOD | {"prompt_embedding": [1.001]}
+    assert [row[0] for row in listed(save(lines(*rows), "input.jsonl"))] == [[1], [1]]
+
+
+def test_listed_prompts_keep_their_embeddings(save):
+    prompt = {"wins": [[0, 3], [1, 0]], "embeddings": [[1], [2]], "prompt_embedding": [5, 6]}
+    assert listed(save(lines(prompt), "input.jsonl")) == [([5, 6], [1], [2], 0.75, 4)]
+
+
 def test_a_split_keeps_prompts_whole():
     prompt = np.random.default_rng(0).permutation(np.arange(100).repeat(3))
     parts = split(prompt, 0.2, seed=1)
