@@ -10,6 +10,7 @@ from nashduel_service.report.findings import of_analysis
 from nashduel_service.report.noise import NoiseTest
 from nashduel_service.report.page import Origin, render
 from nashduel_service.report.policies import COLLAPSED, RLHF_BETA
+from nashduel_service.report.text import counted
 
 
 class Bin(NamedTuple):
@@ -24,10 +25,15 @@ def analysis_page(
     """`vote_rows` say what votes on pairs show: each has a label, a count and a share."""
     summary, cases = tested.answer.summary, digest.cases
     assert isinstance(summary, AnalyzeSummary)
+    finding = of_analysis(summary)
+    if digest.judged:
+        judged = counted(digest.judged, "prompt")
+        note = f"A trained model judged {judged}, in place of any votes. This describes that model."
+        finding = finding._replace(reasons=[note, *finding.reasons])
     return render(
         "analysis.html",
         origin,
-        finding=of_analysis(summary),
+        finding=finding,
         summary=summary,
         misfit=summary.misfit,
         bins=_bins(digest.histogram),

@@ -44,6 +44,8 @@ class Digest:
         self.histogram = np.zeros(len(BIN_EDGES), np.int64)
         """The prompts that could show a cycle, by their misspecification."""
         self.sample = Sample()
+        self.judged = 0
+        """The prompts whose preferences are a model's, and not their own."""
         # Few votes inflate the misspecification, so alone it would list little but noise.
         self._worst, self._surest, self._misled = Shortlist(30), Shortlist(10), Shortlist(10)
 
@@ -55,6 +57,7 @@ class Digest:
         return sorted(cases.values(), key=lambda case: (-case.misspecification, case.index))
 
     def add(self, batch: Batch, counted: Tally, columns: Columns) -> None:
+        self.judged += int(batch.for_judge.sum())
         self.sample.add(batch, counted.could_show_cycle)
         # One vote or one ranking gives an exact fit, and says nothing of diversity.
         if not counted.could_disagree.any():

@@ -98,5 +98,10 @@ def test_one_vote_a_prompt_gets_a_soft_target(nashduel, judge, server, save):
         assert (result["responses"], result["target"]) == (texts, pytest.approx([p, 1 - p]))
     summary = nashduel("targets", file, "--model", judge.folder, "--encoder-url", server.url).out
     assert "judged by 'drinks'" in summary
+    page = file.with_name("page.html")
+    nashduel(
+        "analyze", file, "--model", judge.folder, "--encoder-url", server.url, "--report", page
+    )
+    assert "A trained model judged 2 prompts" in page.read_text()
     in_python = nashduel_service.targets(file, model=judge.folder, encoder_url=server.url)
     assert json.loads(in_python.to_json()) == ran.json()
