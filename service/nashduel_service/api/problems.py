@@ -11,6 +11,8 @@ from nashduel_service.operations.results import Schema
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER = {"Retry-After": "1"}
+# Python 3.13 renames these two, and an answer should not depend on the version.
+_TITLES = {413: "Request Entity Too Large", 422: "Unprocessable Entity"}
 
 
 class Problem(Schema):
@@ -46,7 +48,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
 def problem(status: HTTPStatus, fault: Fault, headers: Mapping[str, str] | None = None) -> Response:
     document = Problem(
-        title=status.phrase,
+        title=_TITLES.get(status, status.phrase),
         status=status,
         detail=str(fault),
         prompt=fault.prompt,
