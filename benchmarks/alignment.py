@@ -5,8 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from analysis import shares
-from harness import compare
+from harness import compare, shares
 from nashduel import diversity, rewards, sampling, targets
 from nashduel.mirror import mirror_descent
 

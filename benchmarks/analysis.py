@@ -4,20 +4,9 @@ import numpy as np
 
 import nashduel as nd
 import peers
-from harness import compare
+from harness import compare, rankings, shares
 
-BATCH = {8: 8192, 32: 2048, 128: 256}
 SAMPLE = {8: 200, 32: 100, 128: 30}
-
-
-def rankings(n, labellers):
-    """The wins of uniformly random rankings."""
-    utilities = np.random.default_rng([n, labellers]).random((BATCH[n], labellers, n))
-    return (utilities[..., :, None] > utilities[..., None, :]).sum(axis=1).astype(float)
-
-
-def shares(n, labellers):
-    return np.where(np.eye(n), 0.5, rankings(n, labellers) / labellers)
 
 
 def same_policy(tolerance):

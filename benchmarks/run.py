@@ -1,20 +1,19 @@
-"""Print the speed table: `python benchmarks/run.py [SUITE ...]`."""
+"""Print the kernels' speed table: `python benchmarks/run.py [MODULE[.SUITE] ...]`."""
 
 import sys
+from importlib import import_module
 
 import jax
 
-import alignment
-import analysis
-import leaderboard
-import simulation
 from harness import HEADER
+
+BESIDE_PEERS = "analysis", "alignment", "simulation", "leaderboard"
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    modules = analysis, alignment, leaderboard, simulation
-    suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
     print(HEADER)
-    for name in sys.argv[1:] or suites:
-        for row in suites[name]():
-            print(row, flush=True)
+    for name in sys.argv[1:] or BESIDE_PEERS:
+        module, _, chosen = name.partition(".")
+        for suite in import_module(module).SUITES:
+            for row in suite() if chosen in ("", suite.__name__) else ():
+                print(row, flush=True)

@@ -7,8 +7,10 @@ import pytest
 # Tests run in parallel, where OpenBLAS's threads would spin. JAX loads its copy on first use.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# As in the service and the command, which call kernels from several threads.
+# As in the service and the command. Nearly all of the tests' time is compilation.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
+if jax.__version_info__[:2] == (0, 10):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nashduel_service.data.pooling.pool import Ballots, Pairs, Pool
-from nashduel_service.engine.compilation import cache_on_disk
+from nashduel_service.engine.compilation import prepare_process
 from nashduel_service.operations.leaderboard.compute import compute
 from nashduel_service.operations.leaderboard.design import design
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
@@ -150,7 +150,7 @@ STUDIES = {
 
 def main(trials=2000):
     """The bootstrap gets a tenth of the trials. Fails if a study misses by two standard errors."""
-    cache_on_disk()
+    prepare_process()
     print("| Design | Sandwich | Bootstrap | Model | Ranks | Open |\n| --- |" + " ---: |" * 5)
     missed = False
     for name, study in STUDIES.items():

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from labelling import rankings, votes
-from nashduel_service.engine.compilation import cache_on_disk
-from nashduel_service.engine.device import compute_in_calling_thread
+from nashduel_service.engine.compilation import prepare_process
 from nashduel_service.operations.misfit import examine
 
 # A design, and the numbers of prompts to pool.
@@ -41,8 +40,7 @@ def p_values(design, prompts, data_sets):
 
 
 if __name__ == "__main__":
-    compute_in_calling_thread()
-    cache_on_disk()
+    prepare_process()
     data_sets, *names = sys.argv[1:] or [1000]
     print("| Design | Prompts | Data sets | Rejected at 5% | Mean p |\n| --- |" + " ---: |" * 4)
     for name in names or DESIGNS:

@@ -41,7 +41,7 @@ def factor(matrix: Float[Array, "n n b"]) -> Solver:
 def _gauss_jordan(matrix: Float[Array, "n n b"]) -> Solver:
     index = positions(len(matrix))
 
-    def eliminate(state: tuple[Array, Array], k: Array) -> tuple[Any, tuple[Array, Array, Array]]:
+    def eliminate(state: tuple[Array, Array], k: Array) -> tuple[Any, Any]:
         matrix, used = state
         column = matrix[:, k]
         row, _ = argmax(jnp.where(used, -1, jnp.abs(column)))
@@ -51,7 +51,8 @@ def _gauss_jordan(matrix: Float[Array, "n n b"]) -> Solver:
         return (cleared, used | is_row), (row, multiples, pivot[0])
 
     start = matrix, jnp.zeros(matrix.shape[1:], bool)
-    _, (rows, multiples, pivots) = lax.scan(eliminate, start, index[:, 0])
+    steps: tuple[Array, Array, Array] = lax.scan(eliminate, start, index[:, 0])[1]
+    rows, multiples, pivots = steps
 
     def replay(k: Array, rhs: Array) -> Array:
         return rhs - multiples[k] * take(rhs, rows[k])[None]

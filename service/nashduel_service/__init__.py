@@ -14,9 +14,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from nashduel_service.errors import InputError
+from nashduel_service.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from nashduel_service.operations.answer import Answer
@@ -25,49 +25,29 @@ if TYPE_CHECKING:
     from nashduel_service.operations.simulations import Simulations
     from nashduel_service.training import Training
 
-__all__ = [
-    "InputError",
-    "analyze",
-    "check_payoff",
-    "diversity",
-    "leaderboard",
-    "nash",
-    "rewards",
-    "sample",
-    "simulate",
-    "targets",
-    "train",
-]
+
+class _OnData(Protocol):
+    def __call__(self, data: object, **options: Any) -> Answer: ...
 
 
-def analyze(data: object, **options: Any) -> Answer:
-    """Each prompt's tournament, Nash policy, Bradley–Terry fit, matching target and diversity."""
-    return _run("analyze", data, **options)
+def _function(operation: str, description: str) -> _OnData:
+    def run(data: object, **options: Any) -> Answer:
+        return _run(operation, data, **options)
+
+    run.__name__ = run.__qualname__ = operation.replace("-", "_").replace("samples", "sample")
+    run.__doc__ = description
+    return run
 
 
-def nash(data: object, **options: Any) -> Answer:
-    """Each prompt's Nash policy, by any `method` and for any payoff `psi`."""
-    return _run("nash", data, **options)
-
-
-def targets(data: object, **options: Any) -> Answer:
-    """The policy that an `objective` ends at. `.table` has one row a response, with its weight."""
-    return _run("targets", data, **options)
-
-
-def sample(data: object, **options: Any) -> Answer:
-    """`count` draws from each prompt's target, by `seed`. `.table` has one row a draw."""
-    return _run("samples", data, **options)
-
-
-def rewards(data: object, **options: Any) -> Answer:
-    """Rewards for training on each prompt's group of responses, by a required `objective`."""
-    return _run("rewards", data, **options)
-
-
-def diversity(data: object, **options: Any) -> Answer:
-    """How varied each prompt's policy is, and how faithful it and the rewards are to the votes."""
-    return _run("diversity", data, **options)
+analyze = _function("analyze", "Tournament, Nash policy, Bradley–Terry fit, target and diversity.")
+tournaments = _function("tournaments", "Each prompt's winner, tiers, shortest cycle and scores.")
+nash = _function("nash", "Each prompt's Nash policy, by any `method` and for any payoff `psi`.")
+bradley_terry = _function("bradley-terry", "Each prompt's rewards, misfit and matching target.")
+preferences = _function("preferences", "Each prompt's probabilities of winning each pair.")
+targets = _function("targets", "Where an `objective` ends. `.table` has one row a response.")
+sample = _function("samples", "`count` draws from a target, by `seed`. `.table` has a row each.")
+rewards = _function("rewards", "Rewards for training on each group, by a required `objective`.")
+diversity = _function("diversity", "How varied a policy is, and how faithful to the votes.")
 
 
 def simulate(**options: Any) -> Simulations:

@@ -18,7 +18,6 @@ from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
 from nashduel_service.data.pooling.tables import extra_roles, pool_table
-from nashduel_service.engine.device import computes_in_calling_thread
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.judges.docket import Docket
@@ -119,34 +118,34 @@ def _answers(
 ) -> Iterator[Answer]:
     report = options.on_error == "report"
 
+    def read() -> Iterator[tuple[int, Piece]]:
+        """Each piece, after the number of prompts before it. A table and a judge take turns."""
+        start = 0
+        for unread in pieces:
+            with _counted_from(start):
+                piece = unread(report)
+                prompts = piece.prompts
+                if judge:
+                    prompts = judge.take(prompts, operation.needs(options), report)
+                prompts = table.join(prompts, report) if table else prompts
+                if judge:
+                    admitted = operation.admit(prompts, options, report)
+                    prompts = judge.hear(admitted, options.max_pairs)
+            yield start, piece._replace(prompts=prompts)
+            start += len(piece.first_rows)
+
     def solve(placed: tuple[int, Piece]) -> Answer:
         start, (prompts, first_rows, dropped_rows) = placed
         with _counted_from(start):
-            prompts = judge.take(prompts, operation.needs(options), report) if judge else prompts
-            prompts = table.join(prompts, report) if table else prompts
-            if judge:
-                prompts = judge.hear(operation.admit(prompts, options, report), options.max_pairs)
             answer = operation.run(prompts, options, np.arange(len(first_rows)) + start)
         answer.summary.dropped_rows += dropped_rows
         return answer
 
-    # A watcher, a table and a judge keep track of what they have seen, so pieces take turns.
-    parallel = computes_in_calling_thread() and not (operation.watch or table or judge)
     with data.named_in_errors():
-        for answer in map_in_order(solve, _read(pieces, report), parallel):
+        for answer in map_in_order(solve, read(), parallel=not operation.watch):
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
     if table:
         table.warn_of_unused()
-
-
-def _read(pieces: Iterable[Unread], report: bool) -> Iterator[tuple[int, Piece]]:
-    """Each piece, after the number of prompts before it."""
-    start = 0
-    for read in pieces:
-        with _counted_from(start):
-            piece = read(report)
-        yield start, piece
-        start += len(piece.first_rows)
 
 
 @contextmanager

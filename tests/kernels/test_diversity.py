@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.linalg import logm
 from scipy.spatial.distance import jensenshannon
-from scipy.special import expit
+from scipy.special import entr, expit
 from scipy.stats import entropy
 
 import nashduel as nd
@@ -170,3 +170,15 @@ def test_padding_precision_and_bad_neighbours_change_nothing(measure, arrays):
                 assert_only_first_is_nan(values, clean)
             else:
                 assert values[0] == 0
+
+
+def test_vendi_score_of_copies_near_copies_and_rare_responses():
+    rng = np.random.default_rng(0)
+    distinct = rng.normal(size=(400, 8, 16))
+    copies = np.take_along_axis(distinct, rng.integers(0, 4, (400, 8, 1)), axis=1)
+    embeddings = copies + distinct * rng.choice([0, 1e-8, 1e-4, 1], (400, 1, 1))
+    policy = rng.random((400, 8)) ** rng.choice([0, 1, 60], (400, 1))
+    policy /= policy.sum(axis=1, keepdims=True)
+    scaled = embeddings * (np.sqrt(policy) / np.linalg.norm(embeddings, axis=2))[..., None]
+    spectrum = np.linalg.svd(scaled, compute_uv=False) ** 2
+    assert_close(diversity.vendi(embeddings, policy), np.exp(entr(spectrum).sum(axis=1)), 1e-10)

@@ -4,10 +4,11 @@ import sys
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 from scipy.special import entr, expit
 
 import nashduel as nd
+
+nnx = pytest.importorskip("flax.nnx")
 
 PAIRS, DIMENSIONS = 4000, 16
 

@@ -132,6 +132,26 @@ def test_a_support_finer_than_float64_can_resolve_is_still_certified():
     assert result.converged.all()
 
 
+@pytest.mark.parametrize("family", [games.odd_panel, games.even_panel])
+def test_games_that_a_shortlist_may_decide(family):
+    findings = sweep.run(family, 64, 250, np.random.default_rng(0), sample=4)
+    assert findings == (250, 0, 4, 0)
+
+
+def test_a_shortlist_overlooks_no_bad_value_and_no_weak_response_that_matters():
+    p = np.tile(games.from_margins(np.full((64, 64), 0.4)), (250, 1, 1))
+    p[:, :3, :3] = W
+    p[0, 60, 61] = 1.5
+    # The weakest response beats the three strongest, or else ties with them.
+    p[1, 63, :3], p[1, :3, 63] = 0.6, 0.4
+    p[2, 63, :3], p[2, :3, 63] = 0.5, 0.5
+    result = nd.nash(p, np.zeros((250, 64)), np.zeros(250), np.ones((250, 64), bool))
+    np.testing.assert_array_equal(result.converged[:4], [False, True, True, True])
+    np.testing.assert_array_equal(result.unique[2:4], [False, True])
+    assert (result.policy[1:3, 63] > 0).all()
+    np.testing.assert_allclose(result.policy[3, :3], [1 / 3, 1 / 2, 1 / 6])
+
+
 def test_theory_of_strict_majorities():
     p = games.odd_panel(np.random.default_rng(0), COUNT, 8)
     result, structure = solve_all(p), nd.tournament(p)

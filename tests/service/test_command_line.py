@@ -1,17 +1,22 @@
 import csv
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
+from inspect import signature
 
 import httpx
 import polars as pl
 import pytest
 
+import nashduel_service
 from nashduel_service import analyze
 from nashduel_service.cli import output
+from nashduel_service.cli.commands import COMMANDS
+from nashduel_service.operations.catalogue import OPERATIONS
 
 
 def test_the_summary_of_the_example(nashduel, example):
@@ -117,3 +122,17 @@ def wait_for(url, server):
         except httpx.ConnectError:
             time.sleep(0.1)
     pytest.fail("the service did not start")
+
+
+def test_every_operation_is_in_every_front_end_with_all_its_options():
+    for name, operation in OPERATIONS.items():
+        verb = name.replace("samples", "sample")
+        assert getattr(nashduel_service, verb.replace("-", "_")).__doc__
+        assert operation.options.model_fields.keys() <= signature(COMMANDS[verb]).parameters.keys()
+
+
+@pytest.mark.parametrize("name", ["tournaments", "nash", "bradley-terry", "preferences"])
+def test_single_purpose_commands_agree_with_python(nashduel, example, name):
+    answer = getattr(nashduel_service, name.replace("-", "_"))(example)
+    assert nashduel(name, example, "--json").json() == json.loads(answer.to_json())
+    assert re.search(r"Prompts +4\b", nashduel(name, example).out)

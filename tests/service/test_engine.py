@@ -2,12 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-import nashduel as nd
 from nashduel_service import analyze
-from nashduel_service.engine.buckets import WIDTHS, plan
+from nashduel_service.engine.buckets import NARROWER, WIDTHS, plan
 from nashduel_service.engine.compilation import cache_on_disk, compilations
 from nashduel_service.engine.compute import compute
-from nashduel_service.engine.device import Device
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.ragged import Runs
 
@@ -22,8 +20,13 @@ def test_any_prompts_fit_two_bounded_shapes_a_width():
             assert sorted(np.concatenate([piece.prompts for piece in pieces])) == [*range(count)]
             assert all(sizes[piece.prompts].max() <= piece.width for piece in pieces)
             shapes |= {(piece.rows, piece.width) for piece in pieces}
-    assert len(shapes) <= 2 * len(WIDTHS)
-    assert all(rows == 1 or rows * width**2 <= 2**16 for rows, width in shapes)
+    assert len(shapes) <= 2 * len(WIDTHS) + len(NARROWER)
+    assert all(rows == 1 or rows * width**2 <= 2**17 for rows, width in shapes)
+
+
+def test_no_bulk_is_padded_to_much_more_than_its_neighbour():
+    widths = [next(plan(np.full(1000, n), 2**16)).width for n in range(8, 130)]
+    assert max(np.divide(widths[1:], widths[:-1])) == 1.5
 
 
 def test_a_few_mixed_prompts_share_one_shape():
@@ -32,7 +35,7 @@ def test_a_few_mixed_prompts_share_one_shape():
 
 def test_a_large_prompt_does_not_widen_small_ones():
     pieces = plan(np.array([4] * 500 + [1000]), 2**16)
-    assert [(len(piece.prompts), piece.width) for piece in pieces] == [(500, 8), (1, 1024)]
+    assert [(len(piece.prompts), piece.width) for piece in pieces] == [(500, 4), (1, 1024)]
 
 
 def test_answers_return_to_their_prompts():
@@ -61,20 +64,6 @@ def test_the_library_leaves_the_precision_alone(example):
     policy = analyze(example).results["nash"].struct["policy"][1]
     assert policy[0] == pytest.approx(3 / 7, abs=1e-12)
     assert not jax.config.jax_enable_x64
-
-
-def test_float32_keeps_majorities_and_ties():
-    pairs = [(16_777_217, 16_777_216), (16_777_216, 16_777_217), (0.1 + 0.2, 0.3), (1e-60, 0)]
-    wins = np.array([[0, a, b, 0] for a, b in pairs]).ravel()
-
-    def first_share(chunk):
-        p = nd.preferences(chunk.wins, chunk.mask, "tie").p
-        assert p.dtype == np.float32
-        return np.asarray(p)[:, 0, 1]
-
-    device = Device("tpu", float64=False, chunk_cells=2**16)
-    shares = compute(first_share, Runs(np.full(4, 2)), wins, {}, device)
-    assert np.sign(shares - 0.5).tolist() == [1, -1, 0, 1]
 
 
 def test_a_cache_that_others_can_write_is_not_used(tmp_path):

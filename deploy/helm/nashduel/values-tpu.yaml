@@ -4,7 +4,7 @@ image:
 
 env:
   # Fail, rather than fall back on the CPU.
-  JAX_PLATFORMS: tpu
+  JAX_PLATFORMS: tpu,cpu
 
 startupTimeout: 900
 

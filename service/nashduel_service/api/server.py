@@ -48,7 +48,7 @@ def check_exposure(host: str) -> None:
         )
 
 
-def prepare_process(log_level: str, cache_dir: Path | None) -> None:
+def prepare_to_serve(log_level: str, cache_dir: Path | None) -> None:
     """Change the settings of Python and JAX that a service needs. JAX must not have been used."""
     # uvicorn takes these over while it serves, and raises them again when its last request ends.
     # What may still be running then is a compilation, or work that nobody waits for.
@@ -57,15 +57,15 @@ def prepare_process(log_level: str, cache_dir: Path | None) -> None:
     log_as_json(log_level)
     # The event loop waits this long for a computing thread, several times in each request.
     sys.setswitchinterval(0.001)
-    # Decoding makes many lists and no cycles, and at the default would spend a third on looking.
-    gc.set_threshold(50_000)
 
-    from nashduel_service.engine.compilation import cache_on_disk, compile_quickly
-    from nashduel_service.engine.device import compute_in_calling_thread
+    from nashduel_service.api.orders import COMMON_WIDTH
+    from nashduel_service.engine.buckets import keep_shapes_few
+    from nashduel_service.engine.compilation import prepare_process
+    from nashduel_service.engine.programs import optimise_all
 
-    cache_on_disk(cache_dir)
-    compile_quickly()
-    compute_in_calling_thread()
+    prepare_process(cache_dir)
+    optimise_all()
+    keep_shapes_few(COMMON_WIDTH)
 
 
 def run(app: FastAPI, readiness: Readiness, host: str, port: int, request_timeout: float) -> None:

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs as it runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -31,6 +33,9 @@ for command in (leaderboard, simulate, train, judge, serve, openapi):
 def main() -> None:
     # The engine spreads chunks over the cores, and on a busy machine OpenBLAS's own threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and decoding make many objects and few cycles; at exit, none is worth a search.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="nashduel: %(message)s")

@@ -33,7 +33,6 @@ ResponsesColumns = Annotated[
 ]
 Encoding = Annotated[str, flag("The text encoding of the files.")]
 
-Prior = Annotated[float | None, flag("Votes added to each compared pair in the fit; 0 by default.")]
 Unranked = Annotated[
     Literal["skip", "last"] | None,
     flag("Skip the responses that a ranking leaves out (the default), or tie them last."),
@@ -51,20 +50,35 @@ MaxPairs = Annotated[
     int | None, flag("The most pairs of a prompt that the judge compares; by default all.")
 ]
 
-Objective = Annotated[
-    str | None,
-    flag("preference_matching (the default), conditional, pmo, rlhf, psi_po or nash."),
+RewardObjective = Annotated[
+    str | None, flag("preference_matching, nash_rs or win_rate. There is no default.")
 ]
-Alpha = Annotated[
-    float | None,
-    flag("For conditional, a threshold on the reference. For pmo, the weight of entropy (1)."),
-]
-LogAlpha = Annotated[float | None, flag("For conditional, that threshold's logarithm.")]
-Beta = Annotated[float | None, flag("For rlhf and pmo, the weight of the KL penalty (1).")]
-Tau = Annotated[
-    float | None, flag("The game's KL penalty: 0 by default, 1 for psi_po and 0.1 for nash_rs.")
-]
-Psi = Annotated[
-    str | None,
-    flag("The game's payoff: identity (the default), logit, sign, or a table in JSON."),
-]
+
+
+def _option(kind: Any, description: str, *names: str) -> Any:
+    return Annotated[kind | None, typer.Option(*names, help=description)]
+
+
+OPTIONS = {
+    "prior": _option(float, "Votes added to each compared pair in the fit; 0 by default."),
+    "tau": _option(float, "The game's KL penalty: 0 by default, 1 for psi_po and 0.1 for nash_rs."),
+    "psi": _option(str, "The payoff: identity (the default), logit, sign, or a table in JSON."),
+    "method": _option(str, "exact (the default), or a method of mirror descent."),
+    "max_steps": _option(int, "The most steps that it takes."),
+    "misfit": _option(bool, "Test whether the misfit is real or noise.", "--misfit"),
+    "false_discovery_rate": _option(float, "For its tests of single prompts; 0.05 by default."),
+    "seed": _option(int, "Decides the random draws; 0 by default."),
+    "count": _option(int, "The draws for each prompt; 1 by default."),
+    "objective": _option(
+        str, "preference_matching (the default), conditional, pmo, rlhf, psi_po or nash."
+    ),
+    "alpha": _option(
+        float, "For conditional, a threshold on the reference. For pmo, the weight of entropy (1)."
+    ),
+    "log_alpha": _option(float, "For conditional, that threshold's logarithm."),
+    "beta": _option(float, "For rlhf and pmo, the weight of the KL penalty (1)."),
+    "estimator": _option(str, "For nash_rs: group, if the policy drew the responses, or exact."),
+    "length_penalty": _option(float, "The reward lost for each unit of a response's length."),
+    "min_verdicts": _option(int, "A group with fewer for any response gets no rewards (1)."),
+}
+"""The operations' options, by their names in a request."""

@@ -38,14 +38,12 @@ def judge(
     """
     from nashduel_service.cli.judge_run import judge_file
     from nashduel_service.cli.output import check_destination
-    from nashduel_service.engine.compilation import cache_on_disk
-    from nashduel_service.engine.device import compute_in_calling_thread
+    from nashduel_service.engine.compilation import prepare_process
     from nashduel_service.errors import InputError
     from nashduel_service.library import Input
 
     check_destination(output, *file, suffixes=(".jsonl", ".parquet"))
-    cache_on_disk(cache_dir)
-    compute_in_calling_thread()
+    prepare_process(cache_dir)
     if not (opened := judge.open()):
         raise InputError("choose a judge, with --model DIR or with --judge-url and --judge-model")
     options = given({"max_pairs": max_pairs, "on_error": on_error})

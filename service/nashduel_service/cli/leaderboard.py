@@ -49,13 +49,13 @@ def leaderboard(
     from nashduel_service.cli.output import check_destination, write_results
     from nashduel_service.cli.progress import progress_bar
     from nashduel_service.cli.report import Report
-    from nashduel_service.engine.compilation import cache_on_disk
+    from nashduel_service.engine.compilation import prepare_process
     from nashduel_service.library import Input, rank_on
 
     if output:
         check_destination(output, *file)
     page = Report(report, *file) if report else None
-    cache_on_disk(cache_dir)
+    prepare_process(cache_dir)
     options = {
         "anchor": anchor,
         "intervals": intervals,

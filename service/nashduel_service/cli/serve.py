@@ -93,12 +93,12 @@ def serve(
     NASHDUEL_API_KEYS holds bearer keys, comma-separated. It has no flag, which others could see.
     """
     from nashduel_service.api.keys import Keys
-    from nashduel_service.api.server import check_exposure, prepare_process, run
+    from nashduel_service.api.server import check_exposure, prepare_to_serve, run
 
     keys = Keys(os.environ.get("NASHDUEL_API_KEYS", "").split(","), api_keys_file)
     if not keys.required and not allow_unauthenticated:
         check_exposure(host)
-    prepare_process(log_level, cache_dir)
+    prepare_to_serve(log_level, cache_dir)
 
     from nashduel_service.api.app import create_app
     from nashduel_service.api.readiness import Readiness

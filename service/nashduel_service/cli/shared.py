@@ -43,8 +43,7 @@ def run_on_file(
     from nashduel_service.cli.progress import progress_bar
     from nashduel_service.cli.report import Report
     from nashduel_service.cli.summary import show
-    from nashduel_service.engine.compilation import cache_on_disk
-    from nashduel_service.engine.device import compute_in_calling_thread
+    from nashduel_service.engine.compilation import prepare_process
     from nashduel_service.library import Input, stream_on
     from nashduel_service.operations.catalogue import OPERATIONS
 
@@ -55,8 +54,7 @@ def run_on_file(
         check_destination(output, *sources)
     page = Report(report, *sources) if report else None
     to_run = page.watching(OPERATIONS[operation]) if page else OPERATIONS[operation]
-    cache_on_disk(cache_dir)
-    compute_in_calling_thread()
+    prepare_process(cache_dir)
     chosen = roles("--responses-column", responses_column)
     table = Input(responses, chosen, encoding) if responses else None
     docket = judge.open_docket()

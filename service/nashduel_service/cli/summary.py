@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from nashduel_service.cli import alignment_summary, analysis_summary
-from nashduel_service.cli.layout import table
+from nashduel_service.cli.layout import Paragraphs, table
 from nashduel_service.cli.terminal import printable
 from nashduel_service.cli.vote_summary import vote_rows
 from nashduel_service.data.files.layouts import ROLES
@@ -25,13 +25,27 @@ _FINDINGS = {
 
 def show(operation: str, answer: Answer, source: Source) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    for paragraph in _FINDINGS[operation](answer):
+    for paragraph in _FINDINGS.get(operation, _totals)(answer):
         console.print(paragraph)
         console.print()
     if votes := getattr(answer.summary, "votes", None):
         console.print(table(vote_rows(votes, source), "left", "right", "right"), "")
     for note in notes(answer, source):
         console.print(printable(note), soft_wrap=True)
+
+
+def _totals(answer: Answer) -> Paragraphs:
+    """For an operation with no summary of its own."""
+    rows = [
+        (
+            name.replace("_", " ").capitalize(),
+            f"{value:,}" if type(value) is int else f"{value:.4f}",
+        )
+        for name, value in answer.summary
+        if isinstance(value, int | float)
+    ]
+    yield table(rows, "left", "right")
+    yield "-o FILE or --json gives each prompt's result."
 
 
 def how_read(source: Source) -> str:

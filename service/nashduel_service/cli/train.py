@@ -45,12 +45,12 @@ def train(
 ) -> None:
     """Train a reward or preference model on texts or embeddings, with held-out prompts."""
     from nashduel_service.cli.train_summary import show_training, training_progress
-    from nashduel_service.engine.compilation import cache_on_disk
+    from nashduel_service.engine.compilation import prepare_process
     from nashduel_service.library import Input
     from nashduel_service.training import train_on
 
     settings = EncoderSettings(encoder_dir, encoder_url, encoder_model)
-    cache_on_disk(cache_dir)
+    prepare_process(cache_dir)
     options = {
         "kind": kind,
         "seed": seed,

@@ -8,10 +8,14 @@ import numpy as np
 from nashduel_service.ragged import Ints
 
 WIDTHS = np.array([8, 16, 32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048])
+NARROWER = {8: 4, 16: 12, 32: 24, 64: 48, 128: 96, 256: 192}
+"""For many prompts that would leave much of a width empty."""
 
 _SHORT_CHUNK_CELLS = 2**11
 # Padding up to this many cells costs less than a second shape would.
 _SPARE_CELLS = 2**13
+
+_frugal_width = 0
 
 
 class Piece(NamedTuple):
@@ -22,6 +26,12 @@ class Piece(NamedTuple):
     width: int
 
 
+def keep_shapes_few(width: int) -> None:
+    """For a process that compiles every shape up to `width` before it starts."""
+    global _frugal_width
+    _frugal_width = width
+
+
 def width_for(responses: int) -> int:
     return int(WIDTHS[WIDTHS.searchsorted(responses)])
 
@@ -29,35 +39,46 @@ def width_for(responses: int) -> int:
 def shapes(responses: int, chunk_cells: int) -> list[tuple[int, int]]:
     """Counts and sizes of prompts that between them use every shape up to a size, once each."""
     found = {}
-    for width in WIDTHS[: WIDTHS.searchsorted(responses) + 1].tolist():
-        for count in (_SPARE_CELLS // width**2 + 1, 1):
-            found[_rows(count, width, chunk_cells), width] = count, min(width, responses)
+    for size in np.minimum([*WIDTHS, *NARROWER.values()], responses).tolist():
+        for count in (_SPARE_CELLS // width_for(size) ** 2 + 1, 1):
+            piece = next(plan(np.full(count, size), chunk_cells))
+            found[piece.rows, piece.width] = count, size
     return [found[shape] for shape in sorted(found, reverse=True)]
 
 
-def plan(sizes: Ints, chunk_cells: int) -> Iterator[Piece]:
+def plan(sizes: Ints, chunk_cells: int, shards: int = 1) -> Iterator[Piece]:
     """Share out prompts with `sizes` responses. A width has at most a short and a long chunk.
 
     No prompts still make one piece, so that their empty results have the right types.
     """
     widest = width_for(sizes.max(initial=1))
-    if len(sizes) * widest**2 <= _SPARE_CELLS:
-        yield from _pieces(np.arange(len(sizes)), widest, chunk_cells)
-        return
-    bucket = WIDTHS.searchsorted(sizes)
-    for index in np.unique(bucket):
-        yield from _pieces((bucket == index).nonzero()[0], int(WIDTHS[index]), chunk_cells)
+    few = len(sizes) * widest**2 <= _SPARE_CELLS
+    widths = np.full(len(sizes), widest) if few else WIDTHS[WIDTHS.searchsorted(sizes)]
+    for width in [widest] if few else np.unique(widths).tolist():
+        prompts = (widths == width).nonzero()[0]
+        if WIDTHS[0] < width <= _frugal_width:  # one middling chunk serves for both
+            yield from _cut(prompts, _SPARE_CELLS // width**2, width)
+        elif len(prompts) * width**2 <= _SPARE_CELLS:
+            yield from _cut(prompts, max(1, _SHORT_CHUNK_CELLS // width**2), width)
+        else:
+            for some, fitted in _narrowed(prompts, sizes[prompts], width, chunk_cells):
+                rows = max(1, chunk_cells // fitted**2)
+                # Small matrices go through a vector unit eight at a time.
+                multiple = shards * (8 if fitted <= 128 else 1)
+                yield from _cut(some, rows + -rows % multiple, fitted)
 
 
-def _pieces(prompts: Ints, width: int, chunk_cells: int) -> Iterator[Piece]:
-    rows = _rows(len(prompts), width, chunk_cells)
+def _narrowed(prompts: Ints, sizes: Ints, width: int, chunk_cells: int) -> list[tuple[Ints, int]]:
+    """The narrower width is used if it takes the place of the other, or earns its compilation."""
+    narrower = NARROWER.get(width, 0) if width > _frugal_width else 0
+    fits = sizes <= narrower
+    if fits.all():
+        return [(prompts, narrower)]
+    if fits.sum() * narrower**2 < chunk_cells:
+        return [(prompts, width)]
+    return [(prompts[fits], narrower), (prompts[~fits], width)]
+
+
+def _cut(prompts: Ints, rows: int, width: int) -> Iterator[Piece]:
     for start in range(0, max(1, len(prompts)), rows):
         yield Piece(prompts[start : start + rows], rows, width)
-
-
-def _rows(prompts: int, width: int, chunk_cells: int) -> int:
-    # Here one middling shape serves a CPU, since a second would add a third to a service's start.
-    if width == 16 and chunk_cells <= 8 * _SPARE_CELLS:
-        return _SPARE_CELLS // width**2
-    few = prompts * width**2 <= _SPARE_CELLS
-    return max(1, (_SHORT_CHUNK_CELLS if few else chunk_cells) // width**2)

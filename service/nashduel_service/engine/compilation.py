@@ -1,4 +1,4 @@
-"""Counts compilations, and keeps their results on disk."""
+"""Sets JAX up for a program, counts its compilations, and keeps their results on disk."""
 
 import logging
 import os
@@ -41,21 +41,20 @@ def compilation_seconds() -> float:
     return _counter.seconds
 
 
-def compile_quickly() -> None:
-    """Have XLA compile for the CPU in about 60% of the time, with its older code generator.
-
-    This changes the process's environment, and works only before the device's first use.
-    """
-    # XLA ends the process at a flag that it does not know, so only a tested version gets this one.
-    if jax.__version_info__[:2] == (0, 10):
-        os.environ["XLA_FLAGS"] = f"--{_NEWER_GENERATOR}=false {os.environ.get('XLA_FLAGS', '')}"
+def prepare_process(cache: Path | None = None) -> None:
+    """Change the global settings that suit a program of ours. JAX must not have been used yet."""
+    cache_on_disk(cache)
+    # A small kernel costs less than its hand-over to another thread would.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # The older code generator compiles in about 60% of the time. XLA ends the process at a flag
+    # that it does not know, so only a tested version gets this one.
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.__version_info__[:2] == (0, 10) and _NEWER_GENERATOR not in flags:
+        os.environ["XLA_FLAGS"] = f"--{_NEWER_GENERATOR}=false {flags}"
 
 
 def cache_on_disk(directory: Path | None = None) -> bool:
-    """Reuse compiled kernels across processes, if the directory is private and can be written.
-
-    This changes JAX's global settings, so it is for a program's entry point.
-    """
+    """Reuse compiled kernels across processes, if the directory is private and can be written."""
     directory = directory or user_cache_path("nashduel")
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """Pads flat columns into chunks, calls kernels on them, and flattens the answers."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nashduel_service.engine.buckets import Piece, plan
-from nashduel_service.engine.device import Device, default_device, narrow_wins
+from nashduel_service.engine.device import default_device, precision
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.ragged import Flags, Floats, Runs
 
@@ -21,16 +20,10 @@ _WIDEST = {"b": np.bool_, "i": np.int64, "f": np.float64}
 class Chunk(NamedTuple):
     """Prompts padded with zeros to one shape."""
 
-    wins: NDArray[np.floating]
+    wins: Floats
     mask: Flags
     vectors: Mapping[str, NDArray[Any]]
     """With any further matrices."""
-
-
-def precision(device: Device | None = None) -> AbstractContextManager[Any]:
-    """The device's precision. It is local to the thread, so enter it where kernels are called."""
-    context: AbstractContextManager[Any] = jax.enable_x64((device or default_device()).float64)
-    return context
 
 
 def compute(
@@ -38,7 +31,6 @@ def compute(
     responses: Runs,
     wins: Floats,
     vectors: Mapping[str, NDArray[Any]],
-    device: Device | None = None,
     matrices: Mapping[str, Floats] | None = None,
 ) -> Tree:
     """Call `kernels` on every prompt, and return its answers as flat NumPy arrays.
@@ -47,11 +39,11 @@ def compute(
     every response; or, if it has three axes, a table for every prompt, which keeps its shape.
     `wins`, and any other `matrices`, hold the prompts' matrices end to end.
     """
-    device = device or default_device()
+    device = default_device()
     squares = Runs(responses.lengths**2)
     columns: list[NDArray[Any]] = []
-    with precision(device):
-        for piece in plan(responses.lengths, device.chunk_cells):
+    with precision():
+        for piece in plan(responses.lengths, device.chunk_cells, device.shards):
             stop_if_abandoned()
             places, cells = responses.elements(piece.prompts), squares.elements(piece.prompts)
             chunk = _pad(
@@ -61,7 +53,7 @@ def compute(
                 {name: vector[places] for name, vector in vectors.items()},
                 {name: matrix[cells] for name, matrix in (matrices or {}).items()},
             )
-            leaves, tree = jax.tree.flatten(kernels(chunk if device.float64 else _narrow(chunk)))
+            leaves, tree = jax.tree.flatten(kernels(chunk))
             answers = [np.asarray(leaf) for leaf in leaves]
             columns = columns or [_blank(answer, responses) for answer in answers]
             for column, answer in zip(columns, answers, strict=True):
@@ -97,11 +89,3 @@ def _scatter(values: NDArray[Any], places: Flags) -> NDArray[Any]:
     padded = np.zeros(places.shape, values.dtype)
     padded[places] = values
     return padded
-
-
-def _narrow(chunk: Chunk) -> Chunk:
-    vectors = {
-        name: vector.astype(np.float32) if vector.dtype.kind == "f" else vector
-        for name, vector in chunk.vectors.items()
-    }
-    return Chunk(narrow_wins(np.asarray(chunk.wins, float)), chunk.mask, vectors)

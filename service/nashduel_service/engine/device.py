@@ -1,52 +1,49 @@
-"""What the device can do, and numbers in the precision that it has."""
+"""What each platform is good at: the one place that chooses precision, layout and chunk size."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import Literal, NamedTuple
 
 import jax
-import numpy as np
-from numpy.typing import NDArray
 
-from nashduel_service.ragged import Floats
-
-_TIE = 1e-12
-# Far enough from underflow that halving it, or dividing it by a total, leaves it positive.
-_LEAST_WIN = np.float32(1e-20)
+import nashduel as nd
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     platform: str
     float64: bool
+    layout: Literal["cache", "wide"]
     chunk_cells: int
     """The size of a long chunk's matrices, which bounds the memory of a kernel call."""
+    shards: int = 1
+    """How many of these share a long chunk."""
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """The settings are local to the thread, so enter this where kernels are called."""
+        place = None if self.platform == jax.default_backend() else self.platform
+        with jax.enable_x64(self.float64), nd.layout(self.layout), jax.default_device(place):
+            yield
+
+
+HOST = Device("cpu", float64=True, layout="cache", chunk_cells=2**16)
+_GPU = Device("gpu", float64=True, layout="wide", chunk_cells=2**18)
+PLATFORMS = {"cpu": HOST, "gpu": _GPU, "tpu": _GPU._replace(platform="tpu", float64=False)}
 
 
 @cache
 def default_device() -> Device:
     platform = jax.default_backend()
-    chunk_cells = 2**16 if platform == "cpu" else 2**22
-    return Device(platform, float64=platform != "tpu", chunk_cells=chunk_cells)
+    suited = PLATFORMS.get(platform, PLATFORMS["tpu"])
+    return suited._replace(platform=platform, shards=jax.local_device_count())
 
 
-def compute_in_calling_thread() -> None:
-    """Spare small CPU kernels a hand-over to another thread, which costs more than they do.
-
-    This changes JAX's global settings, and works only before the device's first use.
-    """
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+def exact_device() -> Device:
+    """Where float64 work is done."""
+    return default_device() if default_device().float64 else HOST
 
 
-def computes_in_calling_thread() -> bool:
-    """If not, kernels called from several threads share XLA's pool, which has been seen to hang."""
-    return not jax.config.values["jax_cpu_enable_async_dispatch"]
-
-
-def narrow_wins(wins: Floats) -> NDArray[np.float32]:
-    """Matrices of wins in float32, with the same majorities, ties and non-zero entries."""
-    against = wins.swapaxes(-1, -2)
-    decided = np.abs(wins - against) >= 2 * _TIE * (wins + against)
-    narrow = np.where(decided, wins, (wins + against) / 2).astype(np.float32)
-    narrow = np.where(wins > 0, np.maximum(narrow, _LEAST_WIN), narrow)
-    levelled = decided & (wins > against) & (narrow == narrow.swapaxes(-1, -2))
-    return np.where(levelled, np.nextafter(narrow, np.float32(np.inf)), narrow)
+def precision() -> AbstractContextManager[None]:
+    """In this context kernels run in float64, on the host if the device has none."""
+    return exact_device().in_use()

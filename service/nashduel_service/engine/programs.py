@@ -1,4 +1,7 @@
-"""Keeps traced kernels on disk. JAX caches their compilation, but each process would trace them."""
+"""A kernel compiled for one shape, across a device's shards, with its trace kept on disk.
+
+JAX caches compilations, but each process would trace the kernels again.
+"""
 
 import hashlib
 import time
@@ -7,41 +10,58 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import export
+from jax.sharding import Mesh, PartitionSpec
 
 import nashduel as nd
-
-Result = TypeVar("Result")
+from nashduel_service.engine.device import Device
 
 _SUFFIX = ".program"
 _CHECKSUM_BYTES = 32
 _KEPT_SECONDS = 30 * 24 * 3600
+# Fewer numbers than this are not worth sharing out.
+_LEAST_SHARDED = 2**14
+# Unoptimised, a kernel compiles in a quarter of the time and runs in three times as long, which
+# for this few numbers is a millisecond.
+_MOST_UNOPTIMISED = 2**12
 
 _directory: Path | None = None
+_optimise_all = False
+_programs: dict[object, Callable[..., Any]] = {}
 _turns: dict[object, Lock] = {}
 
-for _result in (nd.BradleyTerry, nd.Nash, nd.Preferences, nd.Tournament):
-    export.register_namedtuple_serialization(_result, serialized_name=f"nd.{_result.__name__}")
+_MODULES = nd, nd.diversity, nd.mirror, nd.payoffs, nd.rewards, nd.sampling, nd.targets
+for _kind in {x for m in _MODULES for x in vars(m).values() if hasattr(x, "_field_defaults")}:
+    export.register_namedtuple_serialization(_kind, serialized_name=repr(_kind))
 
 
-def call(kernel: Callable[..., Result], *arguments: Any) -> Result:
-    """`kernel(*arguments)`, from the compilation cache's directory if it has been traced before.
+class _Signature(NamedTuple):
+    kernel: Callable[..., Any]
+    forms: tuple[Any, ...]
+    """Each argument's shapes and types, or the text or None that it is."""
+    names: tuple[str, ...]
+    """Of the last arguments."""
+    device: Device
 
-    Texts are static arguments, and the rest arrays or numbers.
-    """
-    if not _directory:
-        return kernel(*arguments)
-    given = [x if isinstance(x, str | jax.Array) else np.asarray(x) for x in arguments]
-    shapes = tuple(x if isinstance(x, str) else (x.shape, x.dtype) for x in given)
-    key = kernel, shapes, jax.dtypes.canonicalize_dtype(float)
-    with _turns.setdefault(key, Lock()):  # a second thread waits, and does not compile it too
-        program = _program(*key)
-    result: Result = program(*(x for x in given if not isinstance(x, str)))
-    return result
+
+def run(kernel: Callable[..., Any], device: Device, /, *arguments: Any, **named: Any) -> Any:
+    """The kernel's answer as NumPy arrays. Every argument that is an array has the batch first."""
+    given = [*arguments, *named.values()]
+    first = given[0]
+    if device.shards > 1 and (first.size < _LEAST_SHARDED or len(first) % device.shards):
+        device = device._replace(shards=1)
+    signature = _Signature(kernel, tuple(map(_form, given)), tuple(named), device)
+    if signature not in _programs:
+        with _turns.setdefault(signature, Lock()), device.in_use():
+            # A second thread has waited, and compiles nothing.
+            _programs[signature] = _programs.get(signature) or _compile(signature, given)
+    with jax.enable_x64(device.float64):
+        answer = _programs[signature](*(x for x in given if not _is_static(x)))
+    return jax.tree.map(np.asarray, answer)
 
 
 def keep_in(directory: Path) -> None:
@@ -50,29 +70,71 @@ def keep_in(directory: Path) -> None:
     _directory = directory
 
 
-@cache
-def _program(
-    kernel: Callable[..., Any], shapes: tuple[Any, ...], precision: np.dtype[Any]
-) -> Callable[..., Any]:
-    assert _directory
-    name = repr((_version(), kernel.__name__, shapes, precision)).encode()
-    path = _directory / (hashlib.sha256(name).hexdigest() + _SUFFIX)
+def optimise_all() -> None:
+    """For a process that will run even its smallest programs very often."""
+    global _optimise_all
+    _optimise_all = True
+
+
+def _is_static(argument: Any) -> bool:
+    return argument is None or isinstance(argument, str)
+
+
+def _form(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(map(_form, argument))
+    if _is_static(argument):
+        return argument
+    array = np.asarray(argument)
+    return array.shape, array.dtype
+
+
+def _compile(signature: _Signature, given: list[Any]) -> Callable[..., Any]:
+    device, shards = signature.device, signature.device.shards
+    whole = jax.tree.map(_specimen, [x for x in given if not _is_static(x)])
+    split = [isinstance(x, jax.ShapeDtypeStruct) and x.ndim > 0 for x in whole]
+    parts = [
+        x.update(shape=(x.shape[0] // shards, *x.shape[1:])) if is_split else x
+        for x, is_split in zip(whole, split, strict=True)
+    ]
+    function = _traced(signature, parts)
+    if shards > 1:
+        # Problems are independent, so each device runs its own loops and waits for no other.
+        mesh, batch = Mesh(np.array(jax.local_devices()), "batch"), PartitionSpec("batch")
+        specs = tuple(batch if is_split else PartitionSpec() for is_split in split)
+        function = jax.shard_map(
+            function, mesh=mesh, in_specs=specs, out_specs=batch, check_vma=False
+        )
+    brief = whole[0].size <= _MOST_UNOPTIMISED and not _optimise_all
+    options = {"xla_backend_optimization_level": 0} if brief and device.platform == "cpu" else None
+    return jax.jit(function).lower(*whole).compile(options)
+
+
+def _specimen(argument: Any) -> jax.ShapeDtypeStruct:
+    shape, dtype = _form(argument)
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _traced(signature: _Signature, specimens: list[Any]) -> Callable[..., Any]:
+    """The kernel as a function of its arrays alone, from the disk if it has been traced before."""
+    kernel, forms, names, device = signature
+
+    def of_arrays(*arrays: Any) -> Any:
+        rest, unnamed = iter(arrays), len(forms) - len(names)
+        given = [x if _is_static(x) else next(rest) for x in forms]
+        return kernel(*given[:unnamed], **dict(zip(names, given[unnamed:], strict=True)))
+
+    if not _directory:
+        return of_arrays
+    name = repr((_version(), kernel.__module__, kernel.__name__, forms, names, device))
+    path = _directory / (hashlib.sha256(name.encode()).hexdigest() + _SUFFIX)
     serialised = _read(path)
     if serialised is None:
-        serialised = bytes(_trace(kernel, shapes).serialize())
+        platforms = ["cpu"] if device.platform == "cpu" else None
+        exported = export.export(jax.jit(of_arrays), platforms=platforms)(*specimens)
+        serialised = bytes(exported.serialize())
         _write(path, serialised)
-    exported = export.deserialize(bytearray(serialised))
-    return jax.jit(exported.call).lower(*exported.in_avals).compile()
-
-
-def _trace(kernel: Callable[..., Any], shapes: tuple[Any, ...]) -> export.Exported:
-    def with_texts(*arrays: jax.Array) -> Any:
-        rest = iter(arrays)
-        return kernel(*(x if isinstance(x, str) else next(rest) for x in shapes))
-
-    arrays = (x for x in shapes if not isinstance(x, str))
-    specimens = (jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(t)) for s, t in arrays)
-    return export.export(jax.jit(with_texts))(*specimens)
+    return export.deserialize(bytearray(serialised)).call
 
 
 @cache
@@ -80,7 +142,7 @@ def _version() -> str:
     """Changes with anything that could change a program."""
     sources = sorted(Path(nd.__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    return f"{jax.__version__} {jax.default_backend()} {digest.hexdigest()}"
+    return f"{jax.__version__} {digest.hexdigest()}"
 
 
 def _read(path: Path) -> bytes | None:

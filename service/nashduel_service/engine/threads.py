@@ -25,7 +25,7 @@ def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], parallel: bool = True
 ) -> Generator[Result, None, None]:
     """Unlike an executor's `map`, this runs only a little ahead, and in the caller's context."""
-    threads = min(length_hint(items, _MOST_THREADS), _cores(), _MOST_THREADS) if parallel else 1
+    threads = min(length_hint(items, _MOST_THREADS), cores(), _MOST_THREADS) if parallel else 1
     if threads <= 1:
         yield from map(function, items)
         return
@@ -56,7 +56,7 @@ def one_blas_thread() -> Iterator[None]:
         _limiting.release()
 
 
-def _cores() -> int:
+def cores() -> int:
     """As many as XLA uses. A container's quota does not show in the count of cores."""
     stated = os.environ.get("PJRT_NPROC", "")
     return int(stated) if stated.isdecimal() else os.cpu_count() or 1

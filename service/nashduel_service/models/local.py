@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nashduel_service.engine.threads import _cores
+from nashduel_service.engine.threads import cores
 from nashduel_service.errors import InputError, shorten
 from nashduel_service.models.encoder import Encoder, Vectors
 from nashduel_service.ragged import Ints, equal_runs
@@ -36,7 +36,7 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
             message = f"is not an encoder; it must hold {_TOKENIZER} and {' or '.join(_NETWORKS)}"
             raise InputError(message, str(folder))
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = _cores(), 4
+        options.intra_op_num_threads, options.log_severity_level = cores(), 4
         # Idle threads would spin against the kernels.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nashduel.models import PreferenceHead, RewardHead
 from nashduel_service.engine.buckets import plan
-from nashduel_service.engine.compute import precision
+from nashduel_service.engine.device import precision
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.models.encoder import Encoder, Vectors

@@ -6,6 +6,7 @@ from pydantic import Field, computed_field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
+from nashduel_service.engine.calls import call
 from nashduel_service.operations import bradley_terry, misfit_option, nash, tournaments
 from nashduel_service.operations.misfit import MisfitTest
 from nashduel_service.operations.operation import Findings, Games
@@ -97,7 +98,7 @@ class Solved(NamedTuple):
 def solve(games: Games, options: AnalyzeOptions) -> Solved:
     equilibrium, fit = nash.solve(games, options), bradley_terry.solve(games, options)
     policies = {"nash": equilibrium.policy, "target": fit.target}
-    diversity = {name: nd.diversity.spread(policy) for name, policy in policies.items()}
+    diversity = {name: call(nd.diversity.spread, policy) for name, policy in policies.items()}
     return Solved(tournaments.solve(games, options), equilibrium, fit, diversity)
 
 

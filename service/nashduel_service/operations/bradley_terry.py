@@ -8,7 +8,7 @@ from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.engine.programs import call
+from nashduel_service.engine.calls import call_checked
 from nashduel_service.limits import MAX_WEIGHT
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options
@@ -66,7 +66,7 @@ class BradleyTerrySummary(Summary):
 
 
 def solve(games: Games, options: BradleyTerryOptions) -> Any:
-    return call(nd.bradley_terry, games.wins, options.prior, games.mask)
+    return call_checked(nd.bradley_terry, games.wins, options.prior, games.mask)
 
 
 def describe(fit: Any, batch: Batch) -> Findings:

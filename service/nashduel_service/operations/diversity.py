@@ -11,6 +11,7 @@ import nashduel as nd
 from nashduel_service.data import fields, needs
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.vectors import cosine_factors
+from nashduel_service.engine.calls import call
 from nashduel_service.operations import nash, objectives, targets
 from nashduel_service.operations.diversity_results import (
     DiversityResult,
@@ -63,28 +64,28 @@ def solve(games: Games, options: DiversityOptions) -> Audited:
     )
     policy, log_policy, mask = games.policy, games.vectors["policy"], games.mask
     diversity = {
-        **nd.diversity.spread(policy, mask)._asdict(),
+        **call(nd.diversity.spread, policy, mask)._asdict(),
         # Counted from the logarithms, since mass that underflows is still mass.
         "support_size": (mask & (log_policy > -np.inf)).sum(axis=1),
-        **nd.diversity.distance(log_policy, aim.log_policy, mask)._asdict(),
+        **call(nd.diversity.distance, log_policy, aim.log_policy, mask)._asdict(),
         **_against_preferences(games, aim, options.tau or 0.0, judged),
         "vendi": np.full(len(mask), np.nan),
     }
     if "embeddings" in games.vectors:
-        diversity["vendi"] = nd.diversity.vendi(games.vectors["embeddings"], policy, mask)
+        diversity["vendi"] = call(nd.diversity.vendi, games.vectors["embeddings"], policy, mask)
     return Audited(aim, diversity, _reward_model(games, judged))
 
 
 def _against_preferences(games: Games, aim: Aim, tau: float, judged: Any) -> dict[str, Any]:
     (p, observed), policy, mask = games.preferences, games.policy, games.mask
-    matching = nd.diversity.matching(p, games.vectors["policy"], observed, mask)._asdict()
+    matching = call(nd.diversity.matching, p, games.vectors["policy"], observed, mask)._asdict()
     in_the_game = {
-        "win_rate": nd.diversity.win_rate(p, policy, games.shares("reference"), mask),
-        "win_rate_against_target": nd.diversity.win_rate(p, policy, aim.policy, mask),
-        "exploitability": nd.exploitability(p, policy, games.vectors["reference"], tau, mask),
+        "win_rate": call(nd.diversity.win_rate, p, policy, games.shares("reference"), mask),
+        "win_rate_against_target": call(nd.diversity.win_rate, p, policy, aim.policy, mask),
+        "exploitability": call(nd.exploitability, p, policy, games.vectors["reference"], tau, mask),
     }
     with np.errstate(invalid="ignore"):
-        rate = np.asarray(matching["collapsed_pairs"]) / np.asarray(matching["pairs"])
+        rate = matching["collapsed_pairs"] / matching["pairs"]
     return {
         "matching_divergence": matching.pop("divergence"),
         **matching,
@@ -98,7 +99,7 @@ def _reward_model(games: Games, judged: Any) -> dict[str, Any]:
     audited = judged & ~np.isnan(rewards[:, 0])
     nothing = np.full(len(audited), np.nan)
     absent = nd.diversity.Audit(nothing, np.zeros(len(audited), int), nothing, nothing)  # type: ignore[arg-type]
-    audit = nd.diversity.audit(games.wins, rewards, games.mask) if audited.any() else absent
+    audit = call(nd.diversity.audit, games.wins, rewards, games.mask) if audited.any() else absent
     values = (np.where(audited, *choice) for choice in zip(audit, absent, strict=True))
     return dict(zip(audit._fields, values, strict=True))
 

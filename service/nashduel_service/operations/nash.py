@@ -8,7 +8,7 @@ from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.engine.programs import call
+from nashduel_service.engine.calls import call, call_checked
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options, refuse
 from nashduel_service.operations.psi import Psi, for_kernels
@@ -89,11 +89,15 @@ class Iterated(NamedTuple):
 
 
 def equilibrium(games: Games, tau: float, psi: Psi) -> Any:
-    p, reference = games.preferences.p, games.vectors["reference"]
+    arguments = _payoff(games, psi), games.vectors["reference"], tau, games.mask
     if psi == "identity":
-        return call(nd.nash, p, reference, tau, games.mask)
-    payoff = nd.payoffs.matrix(p, for_kernels(psi), games.mask)
-    return nd.solve_game(payoff, reference, tau, games.mask)
+        return call_checked(nd.nash, *arguments)
+    return call(nd.solve_game, *arguments)
+
+
+def _payoff(games: Games, psi: Psi) -> Any:
+    p = games.preferences.p
+    return p if psi == "identity" else call(nd.payoffs.matrix, p, for_kernels(psi), games.mask)
 
 
 def log_policy(games: Games, policy: NDArray[Any], tau: float, psi: Psi) -> NDArray[Any]:
@@ -102,15 +106,12 @@ def log_policy(games: Games, policy: NDArray[Any], tau: float, psi: Psi) -> NDAr
         direct: NDArray[Any] = np.log(policy)
     if not tau:
         return direct
-    p = games.preferences.p
-    payoff = np.asarray(
-        p if psi == "identity" else nd.payoffs.matrix(p, for_kernels(psi), games.mask)
-    )
+    payoff = _payoff(games, psi)
     reference = np.where(games.mask, games.vectors["reference"], -np.inf)
 
     def reply(payoff: NDArray[Any], opponent: Any) -> Any:
         gains = np.einsum("bij,bj->bi", payoff, opponent)
-        return nd.targets.pmo(gains, reference, 0.0, tau, games.mask)
+        return call(nd.targets.pmo, gains, reference, 0.0, tau, games.mask)
 
     # Only a table can make the game asymmetric, and the other player's policy a different one.
     opponent = policy if isinstance(psi, str) else reply(-payoff.swapaxes(1, 2), policy).policy
@@ -129,21 +130,19 @@ def solve(games: Games, options: NashOptions) -> Any:
     if options.max_steps is None:
         return equilibrium(games, options.tau, options.psi)
     p, reference = games.preferences.p, games.vectors["reference"]
-    return nd.nash(p, reference, options.tau, games.mask, options.max_steps)
+    return call_checked(nd.nash, p, reference, options.tau, games.mask, options.max_steps)
 
 
 def _descend(games: Games, options: NashOptions, method: nd.mirror.MethodName) -> Iterated:
-    p, reference = np.asarray(games.preferences.p), games.vectors["reference"]
+    p, reference = games.preferences.p, games.vectors["reference"]
     scale = _RANGES.get(str(options.psi), 1.0)
     if options.psi != "identity":
-        p = 0.5 + np.asarray(nd.payoffs.matrix(p, for_kernels(options.psi), games.mask)) / scale
-    tau, tolerance = options.tau / scale, 1e-9 / scale if p.dtype == np.float64 else None
-    found = nd.mirror_descent(
-        p, method, tau, reference, games.mask, max_steps=options.steps, tolerance=tolerance
-    )
+        p = 0.5 + _payoff(games, options.psi) / scale
+    tau, limits = options.tau / scale, {"max_steps": options.steps, "tolerance": 1e-9 / scale}
+    found = call(nd.mirror_descent, p, method, tau, reference, games.mask, **limits)
     # Descent cannot tell whether there are other equilibria. With a penalty there are none.
     unique = np.ones(len(p), bool) if tau else call(nd.nash, p, reference, tau, games.mask).unique
-    gap = np.asarray(found.exploitability) * scale
+    gap = found.exploitability * scale
     return Iterated(found.policy, gap, unique, found.converged, found.steps)
 
 

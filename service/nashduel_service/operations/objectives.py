@@ -10,6 +10,7 @@ from pydantic import Field
 
 import nashduel as nd
 from nashduel_service.data import needs
+from nashduel_service.engine.calls import call
 from nashduel_service.limits import MAX_WEIGHT
 from nashduel_service.operations import bradley_terry, nash
 from nashduel_service.operations.components import components
@@ -121,9 +122,10 @@ def scores(games: Games, options: bradley_terry.BradleyTerryOptions) -> Scores:
     given = ~np.isnan(own[:, 0])
     if given.all():
         return Scores(own, given, given)
-    fit = bradley_terry.solve(games, options)
+    # In float64 on any device, since objectives turn on whether rewards are equal.
+    fit = call(nd.bradley_terry, games.wins, options.prior, games.mask)
     rewards = np.where(given[:, None], own, fit.rewards)
-    return Scores(rewards, given, given | np.asarray(fit.converged))
+    return Scores(rewards, given, given | fit.converged)
 
 
 def aim(games: Games, options: ObjectiveOptions) -> Aim:
@@ -132,10 +134,10 @@ def aim(games: Games, options: ObjectiveOptions) -> Aim:
     if options.objective == "nash":
         tau = options.tau or 0.0
         found = nash.equilibrium(games, tau, options.psi)
-        log_policy = nash.log_policy(games, np.asarray(found.policy), tau, options.psi)
+        log_policy = nash.log_policy(games, found.policy, tau, options.psi)
         return from_preferences(games, found.policy, log_policy, found.converged)
     p, reference, psi = games.preferences.p, games.vectors["reference"], for_kernels(options.psi)
-    target = nd.targets.psi_po(p, reference, _or_one(options.tau), psi, games.mask)
+    target = call(nd.targets.psi_po, p, reference, _or_one(options.tau), psi, games.mask)
     return from_preferences(games, target.policy, target.log_policy, is_policy(target.policy))
 
 
@@ -162,7 +164,7 @@ def _from_rewards(games: Games, options: ObjectiveOptions) -> Aim:
         beats = games.wins > 0
         if options.prior:
             beats = beats | beats.swapaxes(1, 2)
-        found = components(beats, np.asarray(indifferent.log_policy) > -inf)
+        found = components(beats, indifferent.log_policy > -inf)
         rewards = np.where(scored.given[:, None], rewards, found.limit(rewards))
         conventional &= found.several
     target = _optimum(games, rewards, options)
@@ -173,11 +175,11 @@ def _from_rewards(games: Games, options: ObjectiveOptions) -> Aim:
 def _optimum(games: Games, rewards: NDArray[Any], options: ObjectiveOptions) -> Any:
     reference, mask = games.vectors["reference"], games.mask
     if options.objective == "preference_matching":
-        return nd.targets.preference_matching(rewards, mask)
+        return call(nd.targets.preference_matching, rewards, mask)
     if options.objective == "conditional":
-        return nd.targets.conditional(rewards, reference, options.log_threshold, mask)
+        return call(nd.targets.conditional, rewards, reference, options.log_threshold, mask)
     alpha = _or_one(options.alpha) if options.objective == "pmo" else 0.0
-    return nd.targets.pmo(rewards, reference, alpha, _or_one(options.beta), mask)
+    return call(nd.targets.pmo, rewards, reference, alpha, _or_one(options.beta), mask)
 
 
 def _or_one(weight: float | None) -> float:

@@ -13,8 +13,8 @@ from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, requi
 from nashduel_service.data.tally import Tally, tally
 from nashduel_service.data.validate import Validated
 from nashduel_service.data.vectors import vector
+from nashduel_service.engine.calls import call
 from nashduel_service.engine.compute import Chunk, compute
-from nashduel_service.engine.programs import call
 from nashduel_service.operations.answer import Answer, Part, Tabulate, body_parts, to_lines
 from nashduel_service.operations.columns import Column, Columns, Lists
 from nashduel_service.operations.options import Options
@@ -48,7 +48,7 @@ class Games:
 
     def shares(self, name: str) -> NDArray[np.floating]:
         """A policy of `vectors` as probabilities. It is NaN for a prompt without it."""
-        policy = nd.targets.preference_matching(self.vectors[name], self.mask).policy
+        policy = call(nd.targets.preference_matching, self.vectors[name], self.mask).policy
         return np.asarray(policy)
 
 

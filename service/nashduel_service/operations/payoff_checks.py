@@ -3,7 +3,7 @@
 from math import isnan
 
 import nashduel as nd
-from nashduel_service.engine.compute import precision
+from nashduel_service.engine.device import precision
 from nashduel_service.operations.call import Call
 from nashduel_service.operations.options import Parameters
 from nashduel_service.operations.psi import Psi, for_kernels

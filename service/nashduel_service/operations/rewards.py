@@ -6,6 +6,7 @@ import numpy as np
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
+from nashduel_service.engine.calls import call
 from nashduel_service.operations import groups, objectives, targets
 from nashduel_service.operations.groups import Group
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
@@ -49,7 +50,7 @@ def solve(games: Games, options: RewardOptions) -> Rewarded:
     if options.objective == "nash_rs":
         rewards, estimator, effective = _nash_rs(group, options)
     elif options.objective == "win_rate":
-        rewards = nd.rewards.win_rate(*group.games.preferences, games.mask, _NO_MINIMUM)
+        rewards = call(nd.rewards.win_rate, *group.games.preferences, games.mask, _NO_MINIMUM)
     else:
         # A fit to the whole group would count a response's votes once for each of its copies.
         scored = objectives.scores(groups.distinct(games, options), options)
@@ -62,23 +63,21 @@ def solve(games: Games, options: RewardOptions) -> Rewarded:
 
 def _matching(games: Games, rewards: Any, options: RewardOptions) -> Any:
     policy, reference, lengths = (games.vectors[v] for v in ("policy", "reference", "lengths"))
-    threshold, penalty = options.log_threshold, options.length_penalty
-    return nd.rewards.preference_matching(
-        rewards, policy, reference, threshold, lengths, penalty, mask=games.mask
-    )
+    arguments = policy, reference, options.log_threshold, lengths, options.length_penalty
+    return call(nd.rewards.preference_matching, rewards, *arguments, mask=games.mask)
 
 
 def _nash_rs(group: Group, options: RewardOptions) -> Rewarded:
     games, tau = group.games, options.tau or objectives.NASH_RS_TAU
     (p, observed), mask, vectors = games.preferences, games.mask, games.vectors
-    reference, opponents = vectors["reference"], vectors["opponents"]
+    log_policy, reference, opponents = (vectors[v] for v in ("policy", "reference", "opponents"))
     kernels = (
-        lambda: nd.rewards.nash_rs(p, games.policy, reference, tau, mask),
-        lambda: nd.rewards.nash_rs_group(
-            p, vectors["policy"], reference, tau, observed, mask, _NO_MINIMUM
+        lambda: call(nd.rewards.nash_rs, p, games.policy, reference, tau, mask),
+        lambda: call(
+            nd.rewards.nash_rs_group, p, log_policy, reference, tau, observed, mask, _NO_MINIMUM
         ),
-        lambda: nd.rewards.nash_rs_opponents(
-            p, tau, observed, group.members, opponents, _NO_MINIMUM
+        lambda: call(
+            nd.rewards.nash_rs_opponents, p, tau, observed, group.members, opponents, _NO_MINIMUM
         ),
     )
     drawn = options.drawn_from_policy(vectors["sequence_policy"][:, 0])

@@ -6,7 +6,7 @@ import numpy as np
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.engine.programs import call
+from nashduel_service.engine.calls import call_checked
 from nashduel_service.operations.columns import Lists
 from nashduel_service.operations.operation import Findings, Games, Operation, per_response
 from nashduel_service.operations.options import Options
@@ -57,10 +57,9 @@ class Solved(NamedTuple):
 
 def solve(games: Games, options: Options) -> Solved:
     p, observed = games.preferences
-    structure = call(nd.tournament, p, observed, games.mask)
-    cycle = call(nd.shortest_cycle, p, observed, games.mask)
-    met = np.asarray(observed)
-    return Solved(structure, cycle, met.sum(axis=1), (met & (np.asarray(p) > 0.5)).any(axis=1))
+    structure = call_checked(nd.tournament, p, observed, games.mask)
+    cycle = call_checked(nd.shortest_cycle, p, observed, games.mask)
+    return Solved(structure, cycle, observed.sum(axis=1), (observed & (p > 0.5)).any(axis=1))
 
 
 def describe(solved: Solved, batch: Batch) -> Findings:

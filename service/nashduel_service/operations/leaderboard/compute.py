@@ -1,12 +1,11 @@
 """Calls the leaderboard's kernels in turn, and returns their answers as NumPy arrays."""
 
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
 
 from nashduel import leaderboard as kernels
-from nashduel_service.engine.device import default_device
+from nashduel_service.engine.device import precision
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.operations.leaderboard.design import Design
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
@@ -23,9 +22,7 @@ class Computed(NamedTuple):
 
 def compute(design: Design, options: LeaderboardOptions, anchor: int, sampled: bool) -> Computed:
     """`anchor` is an item, or −1. Data that were not `sampled` get the model's intervals."""
-    # One fit to millions of votes needs float64, so a device without it leaves this to the CPU.
-    able = nullcontext() if default_device().float64 else jax.default_device("cpu")
-    with jax.enable_x64(True), able:
+    with precision():
         table, cluster = jax.device_put((design.table, design.cluster))
         summary = table if design.summary is design.table else jax.device_put(design.summary)
         fitted = kernels.estimate(summary, design.size)

@@ -11,7 +11,8 @@ import numpy as np
 
 import nashduel as nd
 from nashduel_service.engine.buckets import WIDTHS
-from nashduel_service.engine.compute import Chunk, compute, precision
+from nashduel_service.engine.compute import Chunk, compute
+from nashduel_service.engine.device import precision
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.operations.noise.design import Design
 from nashduel_service.operations.noise.statistics import fit_rewards, measure, statistics

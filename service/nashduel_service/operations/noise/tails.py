@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.scipy import special
 
-from nashduel_service.engine.compute import precision
+from nashduel_service.engine.device import precision
 from nashduel_service.operations.noise.statistics import MISSPECIFICATION
 from nashduel_service.ragged import Floats
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nashduel.simulate import Measure, theory
-from nashduel_service.engine.compute import precision
+from nashduel_service.engine.device import precision
 from nashduel_service.operations.simulations import trials
 from nashduel_service.operations.simulations.schema import Basis, SimulationRequest
 

@@ -8,8 +8,7 @@ import numpy as np
 import nashduel as nd
 from nashduel.simulate import Measure, Population
 from nashduel_service.engine.buckets import width_for
-from nashduel_service.engine.compute import precision
-from nashduel_service.engine.device import default_device
+from nashduel_service.engine.device import exact_device, precision
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.operations.simulations.schema import MAX_GROUPS, SimulationRequest
 
@@ -60,7 +59,7 @@ def estimate(
 def piece_shape(n: int) -> tuple[int, int]:
     """The trials and the width of a piece of matrices."""
     width = width_for(n)
-    return max(1, default_device().chunk_cells // width**2), width
+    return max(1, exact_device().chunk_cells // width**2), width
 
 
 def measure(wins: Any, n: int, measures: tuple[Measure, ...]) -> Mapping[Measure, Any]:

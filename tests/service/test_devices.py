@@ -1,0 +1,105 @@
+"""The engine on devices that this machine lacks: several at once, and one without float64."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import games
+import nashduel as nd
+import tables
+from nashduel_service import bradley_terry
+from nashduel_service.engine import calls, device
+from nashduel_service.engine.calls import call, call_checked
+
+COUNT = 64
+ON_THREE_DEVICES = """
+import json, os, pathlib, sys
+import numpy as np
+import nashduel_service, tables
+from nashduel_service.engine import compilation, programs
+
+compilation.prepare_process(pathlib.Path(os.environ["NASHDUEL_CACHE_DIR"]))
+build, used = programs._compile, set()
+
+def program(*arguments):
+    compiled = build(*arguments)
+    used.add(len(compiled.input_shardings[0][0].device_set))
+    return compiled
+
+programs._compile = program
+results = nashduel_service.bradley_terry(tables.random_rankings(500, 7)).results
+print(json.dumps([sorted(used), results["target"].to_list()]))
+"""
+
+
+def test_a_large_batch_is_shared_among_all_devices(request):
+    paths = os.pathsep.join([str(request.config.rootpath / "tests"), *sys.path])
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "PYTHONPATH": paths}
+    printed = subprocess.check_output([sys.executable, "-c", ON_THREE_DEVICES], env=environment)
+    used, targets = json.loads(printed)
+    assert used == [3]
+    alone = bradley_terry(tables.random_rankings(500, 7)).results["target"].to_list()
+    np.testing.assert_allclose(targets, alone, atol=1e-12)
+
+
+@pytest.fixture
+def narrow_calls(monkeypatch):
+    """Take a TPU's path on this CPU. Gives each kernel that ran, and whether in float64."""
+    monkeypatch.setitem(device.PLATFORMS, "cpu", device.PLATFORMS["tpu"])
+    device.default_device.cache_clear()
+    ran, run = [], calls.run
+
+    def record(kernel, on, *arguments, **named):
+        ran.append((kernel, on.float64))
+        return run(kernel, on, *arguments, **named)
+
+    monkeypatch.setattr(calls, "run", record)
+    yield ran
+    device.default_device.cache_clear()
+
+
+@pytest.mark.parametrize("tau", [0.0, 1e-6, 1e-3, 0.1])
+@pytest.mark.parametrize("family", games.FAMILIES)
+def test_float32_nash_is_certified_on_every_game(narrow_calls, family, tau):
+    rng = np.random.default_rng(0)
+    with device.precision():
+        p = family(rng, COUNT, 8)
+    arguments = p, games.references(rng, COUNT, 8), tau, games.masks(rng, COUNT, 8)
+    found, exact = call_checked(nd.nash, *arguments), call(nd.nash, *arguments)
+    assert narrow_calls[0] == (nd.nash, False)
+    assert found.converged.all()
+    assert call(nd.exploitability, p, found.policy, *arguments[1:]).max() <= 1e-6
+    np.testing.assert_allclose(found.policy, exact.policy, atol=1e-4)
+    np.testing.assert_array_equal(found.unique, exact.unique)
+    assert tau or ((found.policy > 0) == (exact.policy > 0)).all()
+
+
+@pytest.mark.parametrize("tau", [0.0, 1e-3])
+def test_plain_games_need_no_second_solution(narrow_calls, tau):
+    p = games.odd_panel(np.random.default_rng(0), COUNT, 8)
+    call_checked(nd.nash, p, np.zeros((COUNT, 8)), tau, np.ones((COUNT, 8), bool))
+    assert narrow_calls == [(nd.nash, False), (nd.exploitability, True)]
+
+
+def test_float32_fits_agree_with_float64(narrow_calls):
+    rng = np.random.default_rng(0)
+    plain = games.random_rankings(rng, COUNT, 8, 5)
+    uneven = plain * 10 ** rng.uniform(-9, 9, plain.shape)
+    for wins in (plain, uneven, plain * 1e-50, games.sparse_votes(rng, COUNT, 8)):
+        arguments = wins, 0.0, np.ones((COUNT, 8), bool)
+        found = call_checked(nd.bradley_terry, *arguments)
+        for ours, exact in zip(found, call(nd.bradley_terry, *arguments), strict=True):
+            np.testing.assert_allclose(ours, exact, atol=1e-5)
+    assert narrow_calls[0] == (nd.bradley_terry, False)
+
+
+def test_float32_keeps_majorities_and_ties(narrow_calls, post):
+    votes = [(2**30 + 1, 2**30), (2**30, 2**30 + 1), (0.1 + 0.2, 0.3), (1e-60, 0)]
+    results = post(*({"wins": [[0, a], [b, 0]]} for a, b in votes))["results"]
+    assert [r["tournament"]["condorcet_winner"] for r in results] == ["0", "1", None, "0"]
+    assert [r["nash"]["policy"][0] for r in results] == pytest.approx([1, 0, 0.5, 1])
+    assert (nd.tournament, False) in narrow_calls
