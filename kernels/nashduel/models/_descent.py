@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from nashduel import losses
 from nashduel.models.heads import LinearTerm, RewardHead
 
-_BATCH = 256
+BATCH = 256
 _AVERAGING = 0.05
 _adam = optax.scale_by_adam(b2=0.99)
 _moments = jax.jit(jax.vmap(_adam.init))
@@ -49,29 +48,27 @@ class State(NamedTuple):
     optimiser: Any
 
 
-class Scores(NamedTuple):
-    """Of the pairs that are in a fold."""
-
-    log_odds: Array
-    """From the copy that holds the pair out."""
-    losses: Array
-    held_out: Array
-    """Their weighted mean."""
-    trained: Array
-    """The log loss of the copy that trains on them."""
-
-
 def log_odds(head: RewardHead, pairs: Pairs) -> Array:
     """For each pair, that `a` is the better."""
-    found: Array = _all_log_odds(*nnx.split(head), in_float32(pairs))
+    found: Array = _all_log_odds(*nnx.split(head), on_device(pairs))
+    return found[: len(pairs.a)]
+
+
+def on_device(pairs: Pairs) -> Pairs:
+    """Padded, in float32, and with weights whose mean is 1, so that their unit changes nothing."""
+    pairs = pairs._replace(weight=pairs.weight / pairs.weight.mean())
+    floats = ("prompts", "responses", "label", "weight")
+    pairs = pairs._replace(
+        **{name: np.asarray(getattr(pairs, name), np.float32) for name in floats}
+    )
+    found: Pairs = jax.device_put(jax.tree.map(padded, pairs))
     return found
 
 
-def in_float32(pairs: Pairs) -> Pairs:
-    """With weights whose mean is 1, so that their unit changes nothing."""
-    pairs = pairs._replace(weight=pairs.weight / pairs.weight.mean())
-    floats = ("prompts", "responses", "label", "weight")
-    return pairs._replace(**{name: np.asarray(getattr(pairs, name), np.float32) for name in floats})
+def padded(rows: NDArray[Any]) -> NDArray[Any]:
+    """Up to a quarter more rows, of zeros, so that inputs of about one size share a program."""
+    step = max(BATCH, 2 ** len(rows).bit_length() // 8)
+    return np.pad(rows, [(0, -len(rows) % step), *[(0, 0)] * (rows.ndim - 1)])
 
 
 def start(parameters: Any) -> State:
@@ -116,7 +113,9 @@ def epoch(
 @_jit_for_graph
 def score(
     graph: Any, scalers: Any, parameters: Any, pairs: Pairs, fold: Array, held_out: Array
-) -> Scores:
+) -> tuple[Array, Array]:
+    """Log-odds and losses: of the copy that holds each pair out, then of one that trains on it."""
+
     def of_copy(own: Any, rows: Array) -> Array:
         return _log_odds(nnx.merge(graph, own, *scalers), pairs, rows)
 
@@ -125,10 +124,7 @@ def score(
         return jnp.stack([found[fold[rows], jnp.arange(len(rows))], found[-1]], axis=-1)
 
     found = _in_batches(of_batch, held_out)
-    each = losses.bradley_terry(found, 0, pairs.label[held_out, None])
-    return Scores(
-        found[:, 0], each[:, 0], *jnp.average(each, axis=0, weights=pairs.weight[held_out])
-    )
+    return found, losses.bradley_terry(found, 0, pairs.label[held_out, None])
 
 
 @_jit_for_graph
@@ -141,12 +137,7 @@ def _log_odds(head: RewardHead | LinearTerm, pairs: Any, rows: Array) -> Array:
     return head(pairs.prompts[pairs.prompt[rows]], pairs.responses[sides])[..., 0, 1]
 
 
-def batched(rows: int) -> tuple[int, int]:
-    """The number of batches that hold so many rows, and their size."""
-    return math.ceil(rows / _BATCH), min(rows, _BATCH)
-
-
 def _in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
-    """Unlike `lax.map` with a batch size, this compiles no second program for the remainder."""
-    found: Array = lax.map(function, jnp.resize(rows, batched(len(rows))))
-    return found.reshape(-1, *found.shape[2:])[: len(rows)]
+    """`rows` are `padded`."""
+    found: Array = lax.map(function, rows.reshape(-1, BATCH))
+    return found.reshape(-1, *found.shape[2:])

@@ -21,7 +21,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from nashduel.models import _descent
-from nashduel.models._descent import Pairs, Scores, State
+from nashduel.models._descent import BATCH, Pairs, State
 from nashduel.models.heads import LinearTerm, RewardHead, Scaler
 
 Head = TypeVar("Head", bound=RewardHead)
@@ -46,14 +46,17 @@ class Fit(NamedTuple, Generic[Head]):
 
 
 class _Point(NamedTuple):
+    """After an epoch, with the scores of the pairs that are in a fold."""
+
     epoch: int
     penalty: float
     parameters: Any
-    scores: Scores
-
-    @property
-    def loss(self) -> float:
-        return float(self.scores.held_out)
+    log_odds: NDArray[np.float32]
+    losses: NDArray[np.float32]
+    loss: float
+    """The weighted mean of `losses`, which are those of the copy that holds each pair out."""
+    trained_loss: float
+    """The same for the copy that trains on them."""
 
 
 def fit(
@@ -77,9 +80,10 @@ def fit(
     head = nnx.clone(head)
     head.responses.adapt(pairs.responses)
     head.prompts.adapt(pairs.prompts)
-    data = jax.device_put(_descent.in_float32(pairs))
+    data, folds, scored = _descent.on_device(pairs), *map(_descent.padded, (fold, held_out))
     random = np.random.default_rng(seed)
-    steps, size = _descent.batched(len(fold))
+    size = min(BATCH, 2 ** len(fold).bit_length())
+    shape = max(_FEWEST_STEPS, math.ceil(len(fold) / size)), size
     rate = learning_rate / math.sqrt(pairs.responses.shape[1])
     losses: list[float] = []
 
@@ -88,19 +92,21 @@ def fit(
         graph, _, *scalers = nnx.split(module, nnx.Param, ...)
 
         def visit(state: State, penalty: float) -> _Point:
-            scores = _descent.score(graph, scalers, state.average, data, fold, held_out)
-            losses.append(float(scores.held_out))
-            watch(len(losses) - 1, losses[-1])
-            return _Point(len(losses) - 1, penalty, state.average, jax.device_get(scores))
+            scores = _descent.score(graph, scalers, state.average, data, folds, scored)
+            log_odds, each = (np.asarray(x)[: len(held_out)] for x in scores)
+            means = np.average(each, axis=0, weights=pairs.weight[held_out]).tolist()
+            losses.append(means[0])
+            watch(done := len(losses) - 1, means[0])
+            return _Point(done, penalty, state.average, log_odds[:, 0], each[:, 0], *means)
 
         state, rises = _descent.start(parameters), 0
         points = [] if losses else [visit(state, path[0, 0])]
         for penalties in path.astype(np.float32):
-            batches = np.resize(random.permutation(len(fold)), (max(_FEWEST_STEPS, steps), size))
-            state = _descent.epoch(graph, scalers, state, data, fold, batches, rate, penalties)
+            batches = np.resize(random.permutation(len(fold)), shape)
+            state = _descent.epoch(graph, scalers, state, data, folds, batches, rate, penalties)
             point = visit(state, penalties[0])
             best = min([*points, point], key=lambda point: point.loss)
-            rises = rises + 1 if points and _overfits(point.scores, points[-1].scores) else 0
+            rises = rises + 1 if points and _overfits(point, points[-1]) else 0
             if rises >= _PATIENCE and point.loss > best.loss + _OVERFITTED:
                 break
             points = [best, point]
@@ -117,11 +123,11 @@ def fit(
     strongest = _OTHER_PENALTIES[0] * _dominance(pairs.responses, head.responses)
     ends = [linear.penalty, strongest], [linear.penalty, _OTHER_PENALTIES[1]]
     full = descend(head, copies, np.geomspace(*ends, max_epochs - first))
-    gain = pairs.weight[held_out] * (linear.scores.losses - full.scores.losses)
+    gain = pairs.weight[held_out] * (linear.losses - full.losses)
     best = full if _is_clear(gain, pairs.prompt[held_out]) else linear
 
     log_odds = np.full(len(fold), np.nan, np.float32)
-    log_odds[held_out] = best.scores.log_odds
+    log_odds[held_out] = best.log_odds
     nnx.update(head, jax.device_put(jax.tree.map(lambda x: np.asarray(x)[-1], best.parameters)))
     return Fit(head, log_odds, losses, best.epoch)
 
@@ -143,6 +149,6 @@ def _is_clear(gain: NDArray[np.floating], prompt: NDArray[np.integer]) -> bool:
     return bool(gain.sum() > _STANDARD_ERRORS * np.linalg.norm(errors))
 
 
-def _overfits(now: Scores, last: Scores) -> bool:
+def _overfits(now: _Point, last: _Point) -> bool:
     """Worse on held-out pairs, though better on its own. A strong penalty makes both worse."""
-    return bool(now.held_out > last.held_out and now.trained < last.trained)
+    return now.loss > last.loss and now.trained_loss < last.trained_loss
