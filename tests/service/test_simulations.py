@@ -98,7 +98,7 @@ def test_the_command_shows_progress_a_table_and_a_plot(nashduel, tmp_path, monke
         (["--responses", "many"], "responses: '3,many' is not a number"),
         (["--plot", "plot.txt"], "must end in"),
         (["--plot", "nowhere/plot.png"], "folder does not exist"),
-        (["--plot", "plot.png"], "nashduel[plot]"),
+        (["--plot", "plot.png"], ".[plot]"),
     ],
 )
 def test_bad_commands(nashduel, monkeypatch, flags, cause):

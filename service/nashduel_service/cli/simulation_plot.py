@@ -27,7 +27,7 @@ def check(path: Path) -> None:
     """Refuse a plot that cannot be made, before anything is computed."""
     check_destination(path, suffixes=_FORMATS)
     if not find_spec("matplotlib"):
-        raise InputError("--plot needs matplotlib: pip install 'nashduel[plot]'")
+        raise InputError("--plot needs matplotlib: pip install '.[plot]' in a clone")
 
 
 def write(answer: Simulations, path: Path) -> None:

@@ -45,7 +45,7 @@ class Call:
         place = f"{method} {path}"
         backoff = Backoff(self.settings.retries, _LONGEST_RETRY_AFTER, self._end)
         while (left := self._end - time.monotonic()) > 0:
-            seconds = min(self.settings.timeout, left)
+            seconds = min(self.settings.patience, left)
             timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
             outcome = yield Send(method, path, body, timeout)
 

@@ -8,6 +8,9 @@ from typing import Any
 import httpx
 
 from nashduel_service.client.schema import StatedLimits
+from nashduel_service.limits import Limits
+
+_GRACE_SECONDS = 15
 
 
 @dataclass(eq=False)
@@ -16,8 +19,8 @@ class Settings:
     api_key: str | None = field(default=None, repr=False)
     """By default `NASHDUEL_API_KEY`."""
     _: KW_ONLY
-    timeout: float = 75.0
-    """The seconds that one request may stay silent: beyond the service's own deadline."""
+    timeout: float | None = None
+    """The seconds that one request may stay silent: by default, beyond the service's own limit."""
     deadline: float | None = None
     """The seconds for a whole call, with all its requests and retries."""
     retries: int = 10
@@ -37,7 +40,7 @@ class Settings:
         url = httpx.URL(self.url)
         if url.scheme not in ("http", "https") or not url.host:
             raise ValueError("url must be http:// or https:// and a host")
-        if self.retries < 0 or min(self.timeout, self.batch_size, self.concurrency) <= 0:
+        if self.retries < 0 or min(self.patience, self.batch_size, self.concurrency) <= 0:
             raise ValueError(
                 "timeout, batch_size and concurrency must be above 0; retries may be 0"
             )
@@ -46,6 +49,14 @@ class Settings:
         # httpx would refuse it too, with the key in its message.
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the API key must be one line of ASCII")
+
+    @property
+    def patience(self) -> float:
+        """`timeout`, with its default filled in."""
+        if self.timeout is not None:
+            return self.timeout
+        stated = self.limits["request_timeout"] if self.limits else Limits.request_timeout
+        return stated + _GRACE_SECONDS
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pools": {}}

@@ -137,6 +137,6 @@ def _download() -> Path:
 
 def _needs_extra() -> InputError:
     return InputError(
-        "embedding texts here needs the extra `text`: pip install 'nashduel[text]', "
+        "embedding texts here needs the extra `text`: pip install '.[text]' in a clone, "
         "or give an embeddings server with --encoder-url"
     )

@@ -97,6 +97,13 @@ def test_a_deadline_bounds_the_pauses_and_the_time_outs(connect, pauses):
     assert timeouts == [9, 11 - pauses[0], 11 - sum(pauses)]
 
 
+def test_the_default_time_out_outlasts_the_services():
+    client = Client()
+    assert client.patience == 75
+    client.limits = {"request_timeout": 300}
+    assert client.patience == 315
+
+
 def test_the_key_and_a_path_prefix_reach_the_service(connect, monkeypatch):
     script = Script()
     connect(script).info()
