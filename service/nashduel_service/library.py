@@ -12,8 +12,6 @@ from nashduel_service.data.files.blocks import Reading
 from nashduel_service.data.files.recognise import check_roles
 from nashduel_service.data.files.shards import Shards
 from nashduel_service.data.files.sources import Piece, Source, Unread
-from nashduel_service.data.files.spoken import text_columns
-from nashduel_service.data.files.unpack import STANDARD_INPUT
 from nashduel_service.data.join import Responses
 from nashduel_service.data.pooling.pool import Pool
 from nashduel_service.data.pooling.prompts import pool_prompts
@@ -21,7 +19,7 @@ from nashduel_service.data.pooling.tables import extra_roles, pool_table
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.judges.docket import Docket
-from nashduel_service.judges.files import FileJudge
+from nashduel_service.judges.files import FileJudge, open_for
 from nashduel_service.operations.answer import Answer
 from nashduel_service.operations.leaderboard.board import rank
 from nashduel_service.operations.leaderboard.options import LeaderboardOptions
@@ -46,22 +44,13 @@ class Input:
     def shards(self) -> Shards:
         return Shards(self.data)
 
-    def open(self, judged: bool = False, **columns: str) -> Source:
-        check_roles(self.columns)
-        chosen = {**self.columns, **columns}
-        reading = Reading(chosen, self.encoding, advance=partial(self.progress, "Reading"))
-        return Source(self.shards.blocks(reading), len(self.shards.files), judged)
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.columns, self.encoding, advance=partial(self.progress, "Reading"))
 
-    def open_for_judge(self) -> Source:
-        """A table's columns of texts come before its columns of ids and names."""
-        source = self.open(judged=True)
-        better = source.columns and text_columns(source.columns, source.ignored, self.columns)
-        if not better:
-            return source
-        if STANDARD_INPUT in map(str, self.shards.files):
-            named = (f"--column {role}={header}" for role, header in better.items())
-            raise InputError(f"a judge reads texts; add {' '.join(named)}")
-        return self.open(True, **better)
+    def open(self) -> Source:
+        check_roles(self.columns)
+        return Source(self.shards.blocks(self.reading), len(self.shards.files))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -97,7 +86,7 @@ def stream_on(
     `docket`, its judge compares the input's texts.
     """
     with data.named_in_errors():
-        source = data.open_for_judge() if docket else data.open()
+        source = open_for(docket.judge, data.shards, data.reading) if docket else data.open()
     parsed = _parse(operation.options, options, source, data)
     table = _read_responses(responses, parsed.on_error == "report") if responses else None
     # The misfit test is of all prompts together.
@@ -126,7 +115,7 @@ def _answers(
                 piece = unread(report)
                 prompts = piece.prompts
                 if judge:
-                    prompts = judge.take(prompts, operation.needs(options), report)
+                    prompts = judge.take(prompts, report)
                 prompts = table.join(prompts, report) if table else prompts
                 if judge:
                     admitted = operation.admit(prompts, options, report)

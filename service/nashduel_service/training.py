@@ -52,8 +52,7 @@ class Training(Outcome):
 def read(data: Input) -> tuple[Examples, Source]:
     columns = Columns(data.columns)
     with data.named_in_errors():
-        blocks = columns.read(data.shards, data.encoding, partial(data.progress, "Reading"))
-        source = Source(blocks, len(data.shards.files))
+        source = Source(columns.read(data.shards, data.reading), len(data.shards.files))
         return read_examples(source, columns), source
 
 

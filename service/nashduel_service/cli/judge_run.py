@@ -14,7 +14,7 @@ from nashduel_service.cli.gather import Gathered
 from nashduel_service.cli.output import write_results
 from nashduel_service.cli.progress import progress_bar
 from nashduel_service.cli.terminal import printable
-from nashduel_service.data import fields, needs
+from nashduel_service.data import fields
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.grid import Grid
 from nashduel_service.errors import InputError
@@ -27,21 +27,13 @@ from nashduel_service.operations.columns import Column, Lists
 from nashduel_service.operations.operation import per_response
 from nashduel_service.operations.preferences import PREFERENCES
 
-_TEXTS = needs.Rule(
-    lambda prompts: ~prompts.batch.for_judge, "is missing, and there is nothing to judge", "texts"
-)
-
 
 def judge_file(
     judge: Judge, data: Input, options: Mapping[str, Any], output: Path, as_json: bool
 ) -> None:
     gathered = Gathered(as_json)
     batches: list[Batch] = []
-    operation = replace(
-        PREFERENCES,
-        needs=lambda _: [needs.PREFERENCES, _TEXTS],
-        watch=lambda batch, *_: batches.append(batch),
-    )
+    operation = replace(PREFERENCES, watch=lambda batch, *_: batches.append(batch))
     with _workplace(output) as (journal, draft), progress_bar() as progress:
         docket = Docket(judge, journal)
         answers, _ = stream_on(operation, replace(data, progress=progress), options, None, docket)

@@ -1,20 +1,36 @@
 """Judges the pieces of a file in the calling thread, with no limit on their calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nashduel_service.data.files.spoken import names_as_texts
-from nashduel_service.data.needs import Need
+from nashduel_service.data import fields, needs
+from nashduel_service.data.files.blocks import Reading
+from nashduel_service.data.files.shards import Shards
+from nashduel_service.data.files.sources import Source
+from nashduel_service.data.files.spoken import check_spoken, names_as_texts, read_spoken
 from nashduel_service.data.validate import Validated
 from nashduel_service.judges.admission import take
 from nashduel_service.judges.cases import Cases, with_matrices
 from nashduel_service.judges.docket import Docket
+from nashduel_service.judges.embedded import read_embedded
+from nashduel_service.judges.judge import Judge
 from nashduel_service.ragged import Floats
 
 _GLANCE_SECONDS = 0.2
 # A question in flight takes a hundred times the memory of its answer.
 _CELLS_AT_ONCE = 2**15
+_TEXTS = needs.Rule(
+    lambda prompts: ~prompts.batch.for_judge, "is missing, and there is nothing to judge", "texts"
+)
+
+
+def open_for(judge: Judge, shards: Shards, reading: Reading) -> Source:
+    read = read_spoken if judge.reads_texts else read_embedded
+    source = Source(read(shards, reading), len(shards.files))
+    if source.columns and judge.reads_texts:
+        check_spoken(source.columns, reading.chosen)
+    return source
 
 
 @dataclass(frozen=True)
@@ -24,9 +40,14 @@ class FileJudge:
     advance: Callable[[float], None]
     """Takes the share of a piece that is done."""
 
-    def take(self, prompts: Validated, needs: Sequence[Need], report: bool) -> Validated:
-        prompts = names_as_texts(prompts) if self.tabular else prompts
-        return take(self.docket.judge, prompts, needs, report)
+    def take(self, prompts: Validated, report: bool) -> Validated:
+        """Every prompt is for the judge, whose verdicts replace any votes."""
+        batch = names_as_texts(prompts.batch) if self.tabular else prompts.batch
+        numbers = {name: x for name, x in batch.numbers.items() if name not in fields.MATRICES}
+        batch = replace(batch, votes=None, ballots=(), numbers=numbers)
+        prompts = prompts._replace(batch=batch, unjudged=batch.index)
+        taken = take(self.docket.judge, prompts, [needs.PREFERENCES], report)
+        return needs.require(taken, [_TEXTS], report)
 
     def hear(self, prompts: Validated, max_pairs: int | None) -> Validated:
         """The prompts, with probabilities for those that were taken."""

@@ -1,6 +1,6 @@
 """The columns that training reads: texts before names, and embeddings before both."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,11 @@ import polars as pl
 from nashduel_service.data.fields import EMBEDDINGS
 from nashduel_service.data.files.blocks import Block, Reading, Rows
 from nashduel_service.data.files.cells import Cells
-from nashduel_service.data.files.dialogues import SIDES, as_texts
+from nashduel_service.data.files.dialogues import SIDES
 from nashduel_service.data.files.layouts import EXTRA, ROLES, plain
 from nashduel_service.data.files.recognise import Vocabulary, check_roles
 from nashduel_service.data.files.shards import Shards
-from nashduel_service.data.files.spoken import OF_TEXTS
+from nashduel_service.data.files.spoken import OF_TEXTS, spell_out_chats
 from nashduel_service.data.files.table import Table
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.models.encoder import Vectors
@@ -38,14 +38,17 @@ _A_LIST = r"^\s*\[[^\[\]]*\]\s*$"
 class Columns:
     """Takes the embeddings out of a table, and leaves names that the layouts can read."""
 
-    def __init__(self, chosen: Mapping[str, str]) -> None:
+    def __init__(
+        self, chosen: Mapping[str, str], carried: Mapping[str, tuple[str, ...]] = {}
+    ) -> None:
+        """`carried` has the usual names of more `EXTRA` roles."""
         roles = {role.removesuffix(_SUFFIX): role for role in chosen if role != "prompt_embedding"}
         own = {role: chosen[given] for role, given in roles.items()}
         check_roles(own)
         self._named = {role for role, given in roles.items() if role != given}
         if "prompt_embedding" in chosen:
             own[_PROMPT_EMBEDDING] = chosen["prompt_embedding"]
-        usual = dict(_USUAL)
+        usual = {**_USUAL, **carried}
         for role in _SOFT:
             # As an extra, a chosen column does not rule out the layouts that lack its role.
             if role in own:
@@ -81,13 +84,11 @@ class Columns:
         headers = ((role, table.headers[role]) for role in RESPONSES if role in table.headers)
         return [role for role, name in headers if role in self._named or "embedding" in plain(name)]
 
-    def read(
-        self, shards: Shards, encoding: str, advance: Callable[[float], None]
-    ) -> Iterator[Block]:
-        for block in shards.blocks(Reading(self._vocabulary, encoding, advance=advance)):
+    def read(self, shards: Shards, reading: Reading) -> Iterator[Block]:
+        for block in shards.blocks(replace(reading, chosen=self._vocabulary)):
             if isinstance(block, Rows) and len(block.table.rows):
                 block = self._soften(block)
-                block = replace(block, table=_spell_out_chats(self._name_embeddings(block.table)))
+                block = replace(block, table=spell_out_chats(self._name_embeddings(block.table)))
             yield block
 
     def _soften(self, block: Rows) -> Rows:
@@ -153,19 +154,6 @@ def _parse(table: Table, role: str, width: int | None) -> Vectors:
     wrong = np.asarray(EMBEDDINGS.excludes(values.astype(float)).any(axis=1))
     refuse(wrong, f"has a value that is not {EMBEDDINGS.allowed}")
     return values
-
-
-def _spell_out_chats(table: Table) -> Table:
-    """Sides a and b that hold messages are read as chosen and rejected would be."""
-    if "a" not in table.headers or not _holds_chats(table.cells["a"]):
-        return table
-    [read] = as_texts([_renamed(table, dict(zip("ab", SIDES, strict=True)))])
-    return _renamed(read, dict(zip(SIDES, "ab", strict=True)))
-
-
-def _holds_chats(column: pl.Series) -> bool:
-    is_text = column.dtype == pl.String
-    return column.str.contains(r"^\[\s*\{").all() if is_text else column.dtype.is_nested()
 
 
 def _renamed(table: Table, roles: Mapping[str, str]) -> Table:

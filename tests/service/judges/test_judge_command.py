@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import nashduel_service
 from judge_server import Raw, fairly, first_wins, tokens
 from servers import wait_for
 
@@ -56,9 +57,13 @@ CHAT = [{"role": "user", "content": "Q?"}]
             side: [*CHAT, {"role": "assistant", "content": text}]
             for side, text in [("chosen", "x"), ("rejected", "yy")]
         },
+        pl.DataFrame(
+            {"prompt": CHAT, "completion": [{"role": "assistant", "content": text}]}
+            for text in ("x", "yy")
+        ),
         pl.DataFrame({"prompt": ["Q?"], "texts": [["x", "yy"]], "source": ["ignored"]}),
     ],
-    ids=["rows", "ids", "choices", "votes", "chats", "parquet"],
+    ids=["rows", "ids", "choices", "votes", "chats", "completions", "parquet"],
 )
 def test_each_layout_gives_the_judge_its_texts(nashduel, command, server, save, content):
     if isinstance(content, pl.DataFrame):
@@ -91,6 +96,16 @@ def test_other_commands_point_to_it(nashduel, save):
         ran = nashduel("analyze", file)
         assert ran.status == 2
         assert "`nashduel judge`" in ran.err
+
+
+@pytest.mark.parametrize(
+    "own",
+    [{"rewards": [1.0, 0.0], "completion": "x"}, {"wins": [[0, 2], [1, 0]], "model": "m"}],
+)
+def test_without_a_judge_its_columns_are_ignored(own):
+    others = {"texts": ["x", "y"], "prompt": CHAT}
+    found = [nashduel_service.targets(pl.DataFrame([own | more])) for more in ({}, others)]
+    assert found[0].to_json() == found[1].to_json()
 
 
 def test_it_resumes_after_being_killed(nashduel, command, server, save, tmp_path):

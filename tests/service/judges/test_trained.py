@@ -4,6 +4,7 @@ import json
 
 import jax
 import numpy as np
+import polars as pl
 import pytest
 from flax import nnx
 
@@ -86,6 +87,28 @@ def test_a_model_without_an_encoder_refuses_texts(serve, head, tmp_path):
     saved.write(tmp_path / "bare", *head, None, {})
     problem = serve(judge=JudgeSettings(tmp_path / "bare")).ask(GROUP).json()
     assert (problem["field"], "give embeddings" in problem["detail"]) == ("texts", True)
+
+
+@pytest.mark.parametrize(
+    ("row", "names"),
+    [
+        ({}, ["chosen 1", "rejected 1"]),
+        ({"prompt": "Drink?", "chosen": "tea", "rejected": "coffee"}, ["tea", "coffee"]),
+        (None, ["0", "1"]),
+    ],
+    ids=["bare", "with texts", "listed"],
+)
+def test_a_model_without_an_encoder_judges_what_would_train_it(head, tmp_path, row, names):
+    saved.write(folder := tmp_path / "bare", *head, None, {})
+    asked, *sides = map(embedding, ("Drink?", "tea", "coffee"))
+    pair = dict(zip(("chosen_embedding", "rejected_embedding"), sides, strict=True))
+    row = {"embeddings": sides, "wins": [[0, 1], [0, 0]]} if row is None else row | pair
+    found = nashduel_service.targets(
+        pl.DataFrame([row | {"prompt_embedding": asked}]), model=folder
+    )
+    model = saved.load(folder)
+    p = model.judge_embeddings(np.array(sides), Runs.whole(2), None, np.array([asked]))[1]
+    assert found.results["responses", "target"].rows() == [(names, pytest.approx([p, 1 - p]))]
 
 
 def test_one_vote_a_prompt_gets_a_soft_target(nashduel, judge, server, save):

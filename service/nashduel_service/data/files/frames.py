@@ -11,7 +11,13 @@ from nashduel_service.data.decode import Prompt
 from nashduel_service.data.fields import FORMS
 from nashduel_service.data.files.blocks import Block, Prompts, Reading, Rows
 from nashduel_service.data.files.matrix import is_matrix, read_matrix
-from nashduel_service.data.files.recognise import Match, recognise, unrecognised
+from nashduel_service.data.files.recognise import (
+    PROMPT_FIELDS,
+    Match,
+    Vocabulary,
+    recognise,
+    unrecognised,
+)
 from nashduel_service.data.files.table import size_in_memory
 from nashduel_service.data.files.unpack import check_expansion, peek, size_of
 from nashduel_service.errors import InputError
@@ -65,7 +71,7 @@ def block_of(frame: pl.DataFrame, rows: Ints, reading: Reading) -> Block:
     if match := recognise(names, reading.chosen):
         return _rows(match, names, frame, rows)
     if are_prompts(names, reading.chosen):
-        return Prompts(frame.select(_fields_among(names)), rows)
+        return Prompts(frame.select(_fields_among(names, reading.chosen)), rows)
     flat = names and not any(dtype.is_nested() for dtype in frame.dtypes)
     if flat and not reading.chosen and is_matrix(names, frame[:, 0].cast(pl.String).to_list()):
         return read_matrix(names, frame.cast(pl.String), rows, reading, decimal_point=True)
@@ -73,14 +79,15 @@ def block_of(frame: pl.DataFrame, rows: Ints, reading: Reading) -> Block:
 
 
 def are_prompts(headers: Sequence[str], chosen: Mapping[str, str]) -> bool:
-    marks = {*FORMS, "responses", "rewards", "policy_logprobs", "counts", "embeddings"}
-    return not marks.isdisjoint(headers) and not chosen and recognise(headers, chosen) is None
+    marked = not PROMPT_FIELDS.isdisjoint(headers)
+    return marked and not chosen and recognise(headers, chosen) is None
 
 
-def _fields_among(names: Sequence[str]) -> list[str]:
-    """Beside another form of preferences, a judge's fields are only more columns to pass over."""
-    forms = set(FORMS).intersection(names) or {"embeddings"}.intersection(names)
-    unused = () if forms in ({"texts"}, {"embeddings"}) else _FOR_A_JUDGE
+def _fields_among(names: Sequence[str], chosen: Mapping[str, str]) -> list[str]:
+    """A judge's fields are only more columns to pass over, where other columns will do."""
+    marks, unused = PROMPT_FIELDS.intersection(names) - {"texts"}, set(_FOR_A_JUDGE)
+    if isinstance(chosen, Vocabulary) or not marks:
+        unused = {"texts"} if marks.intersection(FORMS) else set()
     return [name for name in names if name in Prompt.__struct_fields__ and name not in unused]
 
 
@@ -101,7 +108,8 @@ def _read_lazily(
         yield block_of(frame, np.arange(len(frame)) + 1, reading)
         return
 
-    used = [names[i] for i in set(match.columns.values())] if match else _fields_among(names)
+    fields = _fields_among(names, reading.chosen)
+    used = [names[i] for i in set(match.columns.values())] if match else fields
     scan = scan.select(pl.selectors.by_name(used))
     short = match and size_in_memory(scan.head(_ROWS_SAMPLED).collect()) < _ROWS_SAMPLED * 256
     step = _ROWS_A_BLOCK if short else _LONG_ROWS_A_BLOCK

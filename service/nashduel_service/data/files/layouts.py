@@ -37,7 +37,7 @@ ROLES: Mapping[str, tuple[str, ...]] = {
     **_sides("score", "score_{}", "{}_score", "rating_{}"),
     "ranking": ("ranking_id",),
     "labeller": ("ranking_id", "labeller", "labeler", "annotator", "judge", "worker", "voter"),
-    "response": ("response", "model", "system", "item", "completion"),
+    "response": ("response", "model", "system", "item"),
     "rank": ("rank",),
     "score": ("score",),
     **{role: (role, field) for role, field in responses.FIELDS.items()},
@@ -133,7 +133,7 @@ RESPONSES = Layout(
     any_of=tuple(role for role in responses.FIELDS if role != "length"),
 )
 TEXTS = Layout("texts", ("prompt", "response"), (), responses.read_texts)
-"""It holds no preferences, so it is tried last, and serves only where there is a judge."""
+"""It holds no preferences, so it is tried last, and only for a `Vocabulary`."""
 LAYOUTS = (
     Layout("votes", ("a", "b", "winner"), ("prompt", "weight"), _read_votes),
     Layout("counts", ("a", "b", "wins_a", "wins_b"), ("prompt", "ties"), read_counts),

@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from nashduel_service.data.fields import FORMS
 from nashduel_service.data.files.layouts import EXTRA, LAYOUTS, ROLES, TEXTS, Layout, plain
 from nashduel_service.errors import InputError, quote
 
+PROMPT_FIELDS = {*FORMS, "responses", "rewards", "policy_logprobs", "counts", "embeddings"}
+"""Any of these marks a row as a whole prompt, unless a layout fits."""
 _HEADERS_SHOWN = 20
 _NEAREST_SHOWN = 2
 
@@ -17,7 +20,7 @@ class Match(NamedTuple):
 
 
 class Vocabulary(dict[str, str]):
-    """The columns that a user chose, for a reader that looks for some roles under other names.
+    """The columns that a user chose, for a model or a judge, with its own names for some roles.
 
     Those roles may hold lists. An `EXTRA` one is carried along if the table has it.
     """
@@ -40,7 +43,8 @@ def recognise(headers: Sequence[str], chosen: Mapping[str, str]) -> Match | None
     """The first layout that has its columns, and a use for every column that the user chose."""
     candidates = _candidates(headers, chosen)
     extra = [role for role in candidates if role.startswith(EXTRA)]
-    for layout in (*LAYOUTS, TEXTS):
+    spoken = isinstance(chosen, Vocabulary) and PROMPT_FIELDS.isdisjoint(headers)
+    for layout in (*LAYOUTS, TEXTS) if spoken else LAYOUTS:
         roles = [
             role for role in (*layout.optional, *layout.required, *extra) if role in candidates
         ]
@@ -73,6 +77,8 @@ def unrecognised(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> In
         needs = (f"{layout.name} ({', '.join(layout.lacking(candidates))})" for layout in others)
         remedies.append(f"or name the roles of {', '.join(needs)}")
     remedies += ["a matrix needs its names in the header and the first column"] * (not chosen)
+    if not TEXTS.lacking(candidates):
+        remedies.append("or have its texts compared, with `nashduel judge`")
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(chosen)}"
     return InputError(f"no layout fits: {found}; {remedy}")
 

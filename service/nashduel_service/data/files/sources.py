@@ -11,9 +11,8 @@ import numpy as np
 from nashduel_service.data.files.blocks import Block, Prompts, Rows
 from nashduel_service.data.files.cells import Cells
 from nashduel_service.data.files.dialogues import as_texts
-from nashduel_service.data.files.layouts import TEXTS, Layout
+from nashduel_service.data.files.layouts import Layout
 from nashduel_service.data.files.listed import cut, read_listed, to_texts
-from nashduel_service.data.files.recognise import unrecognised
 from nashduel_service.data.files.regroup import regroup
 from nashduel_service.data.files.table import Table
 from nashduel_service.data.validate import Validated, validate
@@ -38,8 +37,7 @@ Unread = Callable[[bool], Piece]
 class Source:
     """It can be read once: by `pieces`, `whole` or `table`."""
 
-    def __init__(self, blocks: Iterator[Block], files: int = 1, judged: bool = False) -> None:
-        """Unless it is to be `judged`, a table of texts alone is refused."""
+    def __init__(self, blocks: Iterator[Block], files: int = 1) -> None:
         self.files = files
         first = next(blocks)
         self._blocks = chain([first], (_like(first, block) for block in blocks))
@@ -53,10 +51,6 @@ class Source:
         if isinstance(first, Prompts):
             self.options = first.options
             return
-        if first.layout is TEXTS and not judged:
-            headers = [*first.table.headers.values(), *first.ignored]
-            error = unrecognised([headers], {})
-            raise InputError(f"{error}; or have its texts compared, with `nashduel judge`")
         tables = as_texts(block.table for block in self._blocks if isinstance(block, Rows))
         table = next(tables)
         self._layout, self._tables = first.layout, chain([table], tables)

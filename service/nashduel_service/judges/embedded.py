@@ -1,0 +1,74 @@
+"""A table of ready embeddings, as `train` reads it, for a model that reads no texts."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from nashduel_service.data.batch import Draft, Lines
+from nashduel_service.data.files.blocks import Block, Reading, Rows
+from nashduel_service.data.files.cells import Cells
+from nashduel_service.data.files.layouts import EXTRA, Layout
+from nashduel_service.data.files.shards import Shards
+from nashduel_service.data.files.spoken import OF_TEXTS, spell_out_chats
+from nashduel_service.data.numbering import number_responses
+from nashduel_service.models.columns import RESPONSES, Columns
+from nashduel_service.ragged import Runs
+
+
+def read_embedded(shards: Shards, reading: Reading) -> Iterator[Block]:
+    table = _EmbeddedTable(reading.chosen)
+    return map(table.convert, table.columns.read(shards, reading))
+
+
+class _EmbeddedTable:
+    def __init__(self, chosen: Mapping[str, str]) -> None:
+        texts = {EXTRA + role: OF_TEXTS.get(role, (role,)) for role in RESPONSES}
+        self.columns = Columns(chosen, carried=texts)
+        self._names: dict[str, str] = {}
+        self._layouts: dict[Layout, Layout] = {}
+
+    def convert(self, block: Block) -> Block:
+        """Responses are named by their texts or else their first rows, with embeddings beside."""
+        if not isinstance(block, Rows):
+            return block
+        table, layout = block.table, block.layout
+        layout = self._layouts.setdefault(layout, replace(layout, read=partial(self._read, layout)))
+        if not (roles := self.columns.embedded(table)) or not len(table.rows):
+            return replace(block, layout=layout)
+        columns, headers = {}, dict(table.headers)
+        for role in roles:
+            columns[EXTRA + role], headers[EXTRA + role] = table.cells[role], headers[role]
+            if EXTRA + role in table.headers:
+                columns[role] = table.cells[EXTRA + role]
+            else:
+                labels = (f"{role} {row}" for row in table.rows.tolist())
+                columns[role] = pl.Series(map(self._names.setdefault, table.cells[role], labels))
+        if "prompt" not in headers:
+            columns["prompt"], headers["prompt"] = pl.Series(table.rows), "(the row)"
+        table = replace(table, cells=table.cells.with_columns(**columns), headers=headers)
+        return replace(block, layout=layout, table=spell_out_chats(table))
+
+    def _read(self, layout: Layout, cells: Cells) -> Draft:
+        draft, prompts = layout.read(cells), np.arange(len(cells.ids))
+        if not (roles := self.columns.embedded(cells.table)) or not len(prompts):
+            return draft
+        found: dict[tuple[int, str], str] = {}
+        for role in roles:
+            keys = zip(cells.prompt.tolist(), cells.text(role).str.normalize("NFC"), strict=True)
+            found |= zip(keys, cells.text(EXTRA + role), strict=True)
+        responses = number_responses(draft).responses
+        keys = zip(responses.runs.owner.tolist(), responses.values, strict=True)
+        tables = {
+            "embeddings": (responses.runs, self.columns.embeddings(found[key] for key in keys)),
+            "prompt_embedding": (Runs(np.ones_like(prompts)), self.columns.of_prompts(cells)),
+        }
+        lines = {
+            name: Lines(prompts, runs, Runs(np.full(len(x), x.shape[1])), x.astype(float).ravel())
+            for name, (runs, x) in tables.items()
+            if x is not None
+        }
+        given = {**draft.given, **dict.fromkeys(lines, prompts)}
+        return replace(draft, given=given, lines={**draft.lines, **lines})
