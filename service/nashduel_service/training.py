@@ -88,7 +88,7 @@ def train_on(
         encoder=encoder.name if encoder else None,
         dimensions=shape.dimensions,
         prompt_dimensions=shape.prompt_dimensions,
-        prompts=examples.group.max() + 1,
+        prompts=int(examples.group.max()) + 1,
         dropped_rows=examples.dropped_rows,
     )
     with draft_of_folder(folder) as draft:

@@ -40,7 +40,10 @@ def test_float32_under_jit_and_vmap_agrees_with_float64():
     wins = games.sparse_votes(np.random.default_rng(0), 100, 6)
     expected = analyse(wins)
     with jax.enable_x64(False):
-        narrow = jax.tree.map(np.asarray, jax.jit(jax.vmap(analyse))(wins))
+        # Under vmap every stage is compiled for every game, which optimised takes long.
+        lowered = jax.jit(jax.vmap(analyse)).lower(wins)
+        compiled = lowered.compile({"xla_backend_optimization_level": 0})
+        narrow = jax.tree.map(np.asarray, compiled(wins))
     assert narrow[1].policy.dtype == np.float32
     assert narrow[1].exploitability.max() <= 1e-5
     for ours, theirs in zip(jax.tree.leaves(narrow), jax.tree.leaves(expected), strict=True):

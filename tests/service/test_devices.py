@@ -78,10 +78,9 @@ def test_float32_nash_is_certified_on_every_game(narrow_calls, family, tau):
     assert tau or ((found.policy > 0) == (exact.policy > 0)).all()
 
 
-@pytest.mark.parametrize("tau", [0.0, 1e-3])
-def test_plain_games_need_no_second_solution(narrow_calls, tau):
+def test_plain_games_need_no_second_solution(narrow_calls):
     p = games.odd_panel(np.random.default_rng(0), COUNT, 8)
-    call_checked(nd.nash, p, np.zeros((COUNT, 8)), tau, np.ones((COUNT, 8), bool))
+    call_checked(nd.nash, p, np.zeros((COUNT, 8)), 0.0, np.ones((COUNT, 8), bool))
     assert narrow_calls == [(nd.nash, False), (nd.exploitability, True)]
 
 

@@ -74,7 +74,9 @@ def run_on_file(
     else:
         show(operation, answer, source)
         if docket:
-            typer.echo(f"Texts were judged by {quote(docket.judge.name)}, in place of any votes.")
+            typer.echo(
+                f"Responses were judged by {quote(docket.judge.name)}, in place of any votes."
+            )
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def plan(sizes: Ints, chunk_cells: int, shards: int = 1) -> Iterator[Piece]:
 
     No prompts still make one piece, so that their empty results have the right types.
     """
-    widest = width_for(sizes.max(initial=1))
+    widest = width_for(int(sizes.max(initial=1)))
     few = len(sizes) * widest**2 <= _SPARE_CELLS
     widths = np.full(len(sizes), widest) if few else WIDTHS[WIDTHS.searchsorted(sizes)]
     for width in [widest] if few else np.unique(widths).tolist():
@@ -70,7 +70,7 @@ def plan(sizes: Ints, chunk_cells: int, shards: int = 1) -> Iterator[Piece]:
 
 def _narrowed(prompts: Ints, sizes: Ints, width: int, chunk_cells: int) -> list[tuple[Ints, int]]:
     """The narrower width is used if it takes the place of the other, or earns its compilation."""
-    narrower = NARROWER.get(width, 0) if width > _frugal_width else 0
+    narrower = NARROWER.get(width, width) if width > _frugal_width else width
     fits = sizes <= narrower
     if fits.all():
         return [(prompts, narrower)]

@@ -28,6 +28,7 @@ _LEAST_SHARDED = 2**14
 # Unoptimised, a kernel compiles in a quarter of the time and runs in three times as long, which
 # for this few numbers is a millisecond.
 _MOST_UNOPTIMISED = 2**12
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 _directory: Path | None = None
 _optimise_all = False
@@ -106,8 +107,8 @@ def _compile(signature: _Signature, given: list[Any]) -> Callable[..., Any]:
             function, mesh=mesh, in_specs=specs, out_specs=batch, check_vma=False
         )
     brief = whole[0].size <= _MOST_UNOPTIMISED and not _optimise_all
-    options = {"xla_backend_optimization_level": 0} if brief and device.platform == "cpu" else None
-    return jax.jit(function).lower(*whole).compile(options)
+    lowered = jax.jit(function).lower(*whole)
+    return lowered.compile(_UNOPTIMISED if brief and device.platform == "cpu" else None)
 
 
 def _specimen(argument: Any) -> jax.ShapeDtypeStruct:

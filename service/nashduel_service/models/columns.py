@@ -141,6 +141,8 @@ def _parse(table: Table, role: str, width: int | None) -> Vectors:
     refuse(column.is_null(), f"is empty; {remedy}")
     if column.dtype == pl.String:
         refuse(~column.str.contains(_A_LIST), f"holds no list; {remedy}")
+        mixed = column.str.contains(r"\d,\d") & column.str.contains(r"\d[\s;]+-?\d")
+        refuse(mixed, f"has commas that may be decimal or may part its numbers; {remedy}")
         column = column.str.extract_all(r'[^\s,"\[\]]+')
     elif not (isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested()):
         refuse(np.ones(len(column), bool), f"holds {column.dtype}; {remedy}")

@@ -65,7 +65,7 @@ def train_head(
     return fit.head, Outcome(
         pairs=len(fold),
         split_by=split.by,
-        folds=fold.max() + 1,
+        folds=int(fold.max()) + 1,
         epochs=len(fit.losses) - 1,
         best_epoch=fit.best_epoch,
         validation=on(split.fold >= 0, fit.log_odds[fold >= 0]),

@@ -49,7 +49,7 @@ class ServerEncoder(Encoder[str]):
         order = np.argsort(list(map(len, windows)), kind="stable")
         step = min(_INPUTS, _BYTES // self._window_bytes)
         batches = [order[start : start + step] for start in range(0, len(order), step)]
-        texts = ([windows[place] for place in batch] for batch in batches)
+        texts = ([windows[place] for place in batch.tolist()] for batch in batches)
         context = copy_context()
         pool = ThreadPoolExecutor(_CALLS_AT_ONCE, thread_name_prefix="nashduel-encoder")
         try:

@@ -25,7 +25,7 @@ class Components(NamedTuple):
         peers = np.where(self.together, rewards[:, None, :], -np.inf)
         peak = peers.max(axis=2)
         strength = np.exp(peers - peak[:, :, None]).mean(axis=2, where=self.together)
-        return np.where(self.unbeaten, rewards - peak - np.log(strength), -np.inf)
+        return np.asarray(np.where(self.unbeaten, rewards - peak - np.log(strength), -np.inf))
 
 
 def components(beats: Flags, allowed: Flags) -> Components:

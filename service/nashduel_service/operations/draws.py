@@ -59,8 +59,7 @@ def _content(wins: Any, mask: Any, vectors: Mapping[str, Any]) -> Hashes:
     for name in sorted(vectors.keys() - VECTORS):
         responses = _mix(_mix(responses) ^ _bits(vectors[name]))
     pairs = _mix(_mix(responses)[:, :, None] ^ responses[:, None, :] ^ _bits(wins))
-    total: Hashes = pairs.sum(axis=(1, 2), where=mask[:, :, None] & mask[:, None, :])
-    return total
+    return np.asarray(pairs.sum(axis=(1, 2), where=mask[:, :, None] & mask[:, None, :]), np.uint64)
 
 
 def _bits(values: NDArray[Any]) -> Hashes:

@@ -97,6 +97,7 @@ GOOD = {
         ({"chosen_embedding": None}, "'chosen_embedding' is empty"),
         ({"chosen_embedding": []}, "is empty"),
         ({"chosen_embedding": "text"}, "holds no list"),
+        ({"chosen_embedding": "[0,5 1,5]"}, "commas that may be decimal"),
         ({"chosen_embedding": [[1, 2]]}, "holds no list"),
         ({"chosen_embedding": [1, None]}, "has a value that is not a number"),
         ({"chosen_embedding": [1, "NaN"]}, "has a value that is not a number"),

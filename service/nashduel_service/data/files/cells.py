@@ -103,7 +103,7 @@ class Cells:
                 "remove the thousands separator, or add a 0 to the decimals"
             ),
         )
-        return values.to_numpy()[spelling]
+        return np.asarray(values.to_numpy()[spelling])
 
     def flag_empty(self, role: str, empty: Flags) -> None:
         self.flag(empty, lambda _: self._empty(role))

@@ -63,7 +63,7 @@ def rank(pool: Pool, options: LeaderboardOptions) -> Leaderboard:
         clusters=plan.clusters,
         votes=pool.pairs.weight.sum() + len(pool.ballots.runs),
         dropped_rows=pool.dropped_rows,
-        components=component.max(initial=-1) + 1,
+        components=int(component.max(initial=-1)) + 1,
         identified=(estimate.block == estimate.group).all() and not estimate.undetermined.any(),
         converged=computed.converged and lottery.converged,
         log_loss=_finite(estimate.log_loss),

@@ -102,4 +102,5 @@ def _contenders(game: Any, players: Ints, policy: Floats) -> Ints:
     joining = near | (game.p[np.ix_(players, players[near])] > 0.5).any(axis=1)
     order = np.where(policy[players] > 0, -np.inf, shortfall).argsort(kind="stable")
     limit = max(_MAX_CONTENDERS, np.count_nonzero(policy))
-    return np.sort(players[order[joining[order]][:limit]])
+    chosen: Ints = players[order[joining[order]][:limit]]
+    return np.sort(chosen)

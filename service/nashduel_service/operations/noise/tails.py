@@ -112,7 +112,7 @@ def _cumulants(observed: Floats, drawn: Floats) -> Floats:
 def _special(function: Any, *arguments: Any) -> Floats:
     """A special function of JAX's, always at one shape, so that it compiles once."""
     columns = np.array(np.broadcast_arrays(*arguments), float)
-    count = columns.shape[1]
+    count = len(columns.T)
     padded = np.pad(columns, ((0, 0), (0, -count % _TAILS_AT_ONCE)), constant_values=1)
     with precision():
         parts = [function(*part) for part in np.split(padded, padded.shape[1] // _TAILS_AT_ONCE, 1)]
