@@ -98,7 +98,9 @@ def redo_where(
     count = needed.sum(dtype=jnp.int32)
 
     def redo(results: Tree) -> Tree:
-        queue = jnp.flatnonzero(needed, size=size).astype(jnp.int32)
+        places = jnp.where(needed, needed.cumsum(dtype=jnp.int32) - 1, size)
+        problems = jnp.arange(size, dtype=jnp.int32)
+        queue = jnp.zeros_like(problems).at[places].set(problems, mode="drop")
 
         def store(index: Array, results: Tree) -> Tree:
             # Spare lanes repeat the last problem, and so store the same answer.

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nashduel._batching import pairs_of, transpose
-from nashduel._bradley_terry.fit import rescale, valid_wins
+from nashduel._bradley_terry.fit import Sides, valid_wins
 from nashduel._bradley_terry.model import bradley_terry, misfit
 from nashduel._game import TIE, margins
 from nashduel._policies import nan_unless, rounding
@@ -104,7 +104,7 @@ def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matc
 def _audit(wins: Array, p: Array, rewards: Array, least: Array, mask: Array) -> Audit:
     wins, valid = valid_wins(wins, mask)
     valid &= (~mask | jnp.isfinite(rewards)).all(axis=0)
-    votes = rescale(wins) + transpose(rescale(wins))
+    votes = jnp.add(*Sides.of(wins).rescaled())
     lead = rewards[:, None] - rewards[None]
 
     majority = (margins(p, mask) > 0) & valid[None, None]

@@ -1,4 +1,4 @@
-"""Directed graphs over the responses, with each row packed into machine words."""
+"""Directed graphs over the responses, with each column packed into machine words."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nashduel._batching import diagonal, transpose
+from nashduel._batching import diagonal
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int, UInt32
@@ -18,20 +18,21 @@ WORD = 32
 def walks(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
     """Whether a path of one edge or more leads from the row to the column (Warshall)."""
     n = len(edges)
-    rows = _pack(edges)
+    # Each word holds part of a column, so this follows the edges backwards and transposes nothing.
+    columns = _pack(edges)
     # Dense votes soon connect everything that has an edge out to everything that has one in.
-    entered = lax.reduce(rows, jnp.uint32(0), lax.bitwise_or, (1,))
-    most = jnp.where((rows != 0).any(axis=0, keepdims=True), entered[:, None], 0)
+    entered = lax.reduce(columns, jnp.uint32(0), lax.bitwise_or, (1,))
+    most = jnp.where((columns != 0).any(axis=0, keepdims=True), entered[:, None], 0)
 
     def through(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        node, rows = state
-        arrives = (rows[node // WORD] >> (node % WORD)) & 1
-        return node + 1, rows | (arrives[None] * rows[:, node, None])
+        node, columns = state
+        arrives = (columns[node // WORD] >> (node % WORD)) & 1
+        return node + 1, columns | (arrives[None] * columns[:, node, None])
 
     def incomplete(state: tuple[Array, Array]) -> Array:
         return (state[0] < n) & (state[1] != most).any()
 
-    return _unpack(lax.while_loop(incomplete, through, (jnp.uint32(0), rows))[1], n)
+    return _unpack(lax.while_loop(incomplete, through, (jnp.uint32(0), columns))[1], n)
 
 
 def reaches(edges: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
@@ -45,9 +46,9 @@ def mutual(reach: Bool[Array, "n n b"]) -> Bool[Array, "n n b"]:
     return reach & (reached_by[:, None] == reached_by[None])
 
 
-def count_triangles(edges: Bool[Array, "n n b"]) -> Int[Array, " b"]:
-    """The number of directed 3-cycles."""
-    outgoing, incoming = _pack(edges), _pack(transpose(edges))
+def count_triangles(edges: Bool[Array, "n n b"], reverse: Bool[Array, "n n b"]) -> Int[Array, " b"]:
+    """The number of directed 3-cycles. `reverse` is the transpose of `edges`."""
+    outgoing, incoming = _pack(reverse), _pack(edges)
 
     def add_word(word: Array, returns: Array) -> Array:
         shared = incoming[word][:, None] & outgoing[word][None]
@@ -60,13 +61,13 @@ def count_triangles(edges: Bool[Array, "n n b"]) -> Int[Array, " b"]:
 def _pack(edges: Bool[Array, "n n b"]) -> UInt32[Array, "words n b"]:
     n, _, lanes = edges.shape
     width = min(n, WORD)
-    columns = jnp.pad(transpose(edges), ((0, -n % width), (0, 0), (0, 0)))
+    padded = jnp.pad(edges, ((0, -n % width), (0, 0), (0, 0)))
     bits = jnp.arange(width, dtype=jnp.uint32)[None, :, None, None]
-    words = columns.reshape(-1, width, n, lanes).astype(jnp.uint32) << bits
+    words = padded.reshape(-1, width, n, lanes).astype(jnp.uint32) << bits
     return words.sum(axis=1, dtype=jnp.uint32)
 
 
-def _unpack(rows: UInt32[Array, "words n b"], n: int) -> Bool[Array, "n n b"]:
+def _unpack(columns: UInt32[Array, "words n b"], n: int) -> Bool[Array, "n n b"]:
     bits = jnp.arange(min(n, WORD), dtype=jnp.uint32)[None, :, None, None]
-    columns = ((rows[:, None] >> bits) & 1).astype(bool)
-    return transpose(columns.reshape(-1, *rows.shape[1:])[:n])
+    edges = ((columns[:, None] >> bits) & 1).astype(bool)
+    return edges.reshape(-1, *columns.shape[1:])[:n]

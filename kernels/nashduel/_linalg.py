@@ -83,15 +83,15 @@ def factor_definite(matrix: Float[Array, "n n b"]) -> Solver:
 
 
 def solve_laplacian(
-    weights: Float[Array, "n n b"], flows: Float[Array, "n n b"], accuracy: float
+    weights: Float[Array, "n n b"], flows: Float[Array, "n n b"], accuracy: float, far: float = 0
 ) -> Float[Array, "n b"]:
     """An x with Σⱼ weights[j, i] (xᵢ − xⱼ) = Σⱼ flows[j, i], to a relative residual of `accuracy`.
 
     `weights` is symmetric with a zero diagonal. `flows` is antisymmetric, at most about 1, and 0
-    where the weights are.
+    where the weights are. A Newton step need be no more accurate than it is long, up to `far`.
     """
     degree = column_sums(weights)
-    solution, solved = _conjugate_gradients(weights, degree, column_sums(flows), accuracy)
+    solution, solved = _conjugate_gradients(weights, degree, column_sums(flows), accuracy, far)
     solved &= ~_has_weak_link(weights, degree)
     checked: Array = lax.cond(
         solved.all(), lambda: solution, lambda: select(solved, solution, _eliminate(weights, flows))
@@ -104,6 +104,7 @@ def _conjugate_gradients(
     degree: Float[Array, "n b"],
     rhs: Float[Array, "n b"],
     accuracy: float,
+    far: float,
 ) -> tuple[Float[Array, "n b"], Bool[Array, " b"]]:
     """Scaled by the degrees, a well-connected graph takes a handful of steps at any size."""
     inverse = jnp.where(degree > 0, 1 / degree, 0)
@@ -124,8 +125,9 @@ def _conjugate_gradients(
 
     initial = dot(rhs, inverse * rhs)
     state: tuple[Array, ...] = jnp.zeros_like(rhs), rhs, inverse * rhs, initial
-    rounding = (16 * jnp.finfo(rhs.dtype).eps) ** 2 * degree.sum(axis=0)
-    enough = jnp.maximum(accuracy**2 * initial[0], rounding)
+    volume = degree.sum(axis=0)
+    share = jnp.fmax(accuracy**2, jnp.minimum(initial[0] / volume / 16, far**2))
+    enough = jnp.maximum(share * initial[0], (16 * jnp.finfo(rhs.dtype).eps) ** 2 * volume)
     x, *_, norm = iterate(step, state, lambda state: ~(state[3][0] > enough), 2 * len(rhs))
     return x, norm[0] <= enough
 
@@ -142,10 +144,10 @@ def _has_weak_link(
 ) -> Bool[Array, " b"]:
     """Whether a component hangs together only by weights too small to show in a residual."""
     threshold = jnp.finfo(weights.dtype).eps ** 0.4 * degree.max(axis=0)[None, None]
-    weak = (weights > 0) & (weights <= threshold)
+    weakest = jnp.where(weights > 0, weights, jnp.inf).min(axis=0).min(axis=0)
     cut: Array = lax.cond(
-        weak.astype(jnp.int8).max() > 0,
-        lambda: (weak & ~reaches(weights > threshold)).any(axis=(0, 1)),
+        (weakest <= threshold[0, 0]).any(),
+        lambda: ((weights > 0) & ~reaches(weights > threshold)).any(axis=(0, 1)),
         lambda: jnp.zeros(weights.shape[-1], bool),
     )
     return cut

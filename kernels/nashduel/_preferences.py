@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._batching import transpose
-from nashduel._bradley_terry.fit import fit, flatten_wins, valid_wins
+from nashduel._bradley_terry.fit import Sides, fit, flatten_wins, valid_wins
 from nashduel._game import TIE
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _fill(
     p: Float[Array, "n n b"],
     observed: Bool[Array, "n n b"],
 ) -> Float[Array, "n n b"]:
-    fitted = fit(valid_wins(wins, mask)[0])
+    fitted = fit(Sides.of(valid_wins(wins, mask)[0]))
     modelled = jax.nn.sigmoid(fitted.rewards[:, None] - fitted.rewards[None])
     modelled = jnp.where(jnp.abs(modelled - 0.5) <= FILLED_TIE, 0.5, modelled)
     modelled = jnp.where(fitted.converged[None, None], modelled, jnp.nan)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
+from nashduel._arithmetic import column_sums
 from nashduel._batching import diagonal, positions, take
 from nashduel._game import margins
 from nashduel._graph import count_triangles, walks
@@ -47,7 +48,8 @@ def tournament(
     1
     """
     batch, arrays = _flatten(p, observed, mask)
-    lanes = lanes_for(2 * arrays[0].shape[-1] ** 2, transposing=True)
+    n = arrays[0].shape[-1]
+    lanes = lanes_for(2 * n * n, transposing=n <= 64)
     result = batching.map_chunks(_structure, *arrays, lanes=lanes)
     return batching.unflatten(batch, result)
 
@@ -78,19 +80,19 @@ def _flatten(
 
 def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament:
     margin = margins(p, mask)
-    compared = batching.pairs_of(mask) & ~jnp.isnan(margin)
-    beats = margin > 0
+    beats, unknown = margin > 0, jnp.isnan(margin)
     # Antisymmetry lets every sum run down the columns, which is the faster way.
     copeland = ((margin < 0).astype(jnp.int32) - beats).sum(axis=0, dtype=jnp.int32)
-    opponents = compared.sum(axis=0, dtype=jnp.int32).astype(p.dtype)
-    borda = 0.5 - jnp.where(compared, margin, 0).sum(axis=0) / opponents
+    opponents = mask.sum(0, jnp.int32)[None] - 1 - unknown.sum(axis=0, dtype=jnp.int32)
+    deficit = batching.materialise(lambda: column_sums(jnp.where(jnp.isnan(margin), 0, margin)))
+    borda = 0.5 - deficit / jnp.where(mask, opponents, 0).astype(p.dtype)
 
     tiers = _tiers(copeland, mask)
     smith_set = tiers == 0
     last_of_smith_set = jnp.where(smith_set, positions(len(p)), -1).max(axis=0)
     winner = jnp.where(smith_set.sum(axis=0, dtype=jnp.int32) == 1, last_of_smith_set, -1)
 
-    triples = count_triangles(beats)
+    triples = count_triangles(beats, margin < 0)
     has_cycle = lax.cond(
         (triples > 0).all(),
         lambda: triples > 0,

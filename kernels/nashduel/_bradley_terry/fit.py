@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.nn import sigmoid
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
@@ -42,7 +42,7 @@ def flatten_wins(
     n = batching.side_of(wins, "wins")
     mask = batching.per_response(mask, n, True, bool, "mask")
     scalars = [(jnp.asarray(option, wins.dtype), 0) for option in options]
-    lanes = lanes_for(4 * n * n, transposing=True)
+    lanes = lanes_for(4 * n * n, transposing=n <= 64)
     return *batching.flatten((wins, 2), (mask, 1), *scalars), lanes
 
 
@@ -51,8 +51,8 @@ def valid_wins(
 ) -> tuple[Float[Array, "n n b"], Bool[Array, " b"]]:
     """The wins between real responses, and whether they are all finite and non-negative."""
     wins = jnp.where(pairs_of(mask), wins, 0)
-    usable = (wins >= 0) & (wins < jnp.inf)
-    return jnp.where(usable, wins, 0), usable.all(axis=0).all(axis=0)
+    marked = batching.materialise(lambda: jnp.where((wins >= 0) & (wins < jnp.inf), wins, -1))
+    return jnp.maximum(marked, 0), marked.min(axis=0).min(axis=0) >= 0
 
 
 def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
@@ -60,33 +60,36 @@ def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
     return ~(together & (index[:, None] > index[None])).any(axis=0)
 
 
-def rescale(wins: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
-    """Counts of at most 1, so that no sum of them overflows."""
-    largest = wins.max(axis=(0, 1), keepdims=True)
-    tiny = jnp.finfo(wins.dtype).tiny
-    return wins * (1 / jnp.clip(largest, tiny, 1 / tiny))
+class Sides(NamedTuple):
+    """Wins, with their transpose stored beside them."""
+
+    wins: Float[Array, "n n b"]
+    losses: Float[Array, "n n b"]
+
+    @classmethod
+    def of(cls, wins: Float[Array, "n n b"]) -> Sides:
+        # Stored with its axes, the copy would keep the old order and only note the new one.
+        flat = batching.materialise(lambda: transpose(wins).ravel())
+        return cls(wins, flat.reshape(wins.shape))
+
+    def rescaled(self) -> Sides:
+        """Counts of at most 1, so that no sum of them overflows."""
+        tiny = jnp.finfo(self.wins.dtype).tiny
+        scale = 1 / jnp.clip(self.wins.max(axis=(0, 1), keepdims=True), tiny, 1 / tiny)
+        return Sides(self.wins * scale, self.losses * scale)
 
 
-def both_sides(wins: Float[Array, "n n b"]) -> tuple[Float[Array, "n n b"], Float[Array, "n n b"]]:
-    """The rescaled wins and their transpose."""
-    wins = rescale(wins)
-    return wins, batching.materialise(lambda: transpose(wins))
-
-
-def fit(wins: Float[Array, "n n b"]) -> Fit:
+def fit(sides: Sides) -> Fit:
     """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian."""
-    reach = reaches(wins > 0)
+    reach = reaches(sides.wins > 0)
     together = mutual(reach)
-    wins, losses = both_sides(jnp.where(together, wins, 0))
-    votes = wins + losses
+    wins, losses = sides = Sides(*(jnp.where(together, x, 0) for x in sides)).rescaled()
     tolerance = newton.tolerance(wins.dtype)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         rewards, _ = state
-        p, q = _chances(rewards), _chances(-rewards)
-        direction = solve_laplacian(votes * p * q, losses * p - wins * q, tolerance**0.75)
-        change = jnp.where(votes > 0, direction[None] - direction[:, None], 0)
-        size = change.reshape(len(change), -1).max(axis=0).reshape(rewards.shape).max(axis=0)
+        direction = solve_laplacian(*_derivatives(sides, rewards), tolerance**0.75, far=1e-2)
+        size = _largest_change(sides, direction)
         return rewards + direction * newton.damping(size)[None], size
 
     won, lost = column_sums(losses), column_sums(wins)
@@ -97,16 +100,36 @@ def fit(wins: Float[Array, "n n b"]) -> Fit:
     return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
 
 
-def _chances(rewards: Float[Array, "n b"]) -> Float[Array, "n n b"]:
-    """That the row beats the column, to its last digit however small it is."""
-    strength = jnp.exp(rewards)
+def _derivatives(
+    sides: Sides, rewards: Float[Array, "n b"]
+) -> tuple[Float[Array, "n n b"], Float[Array, "n n b"]]:
+    """Each pair's curvature and surprise, from chances that keep their digits however small."""
+    (wins, losses), strength = sides, jnp.exp(rewards)
     in_range = (jnp.abs(rewards) < math.log(jnp.finfo(rewards.dtype).max) / 4).all(axis=0)
 
-    def by_strength() -> Array:
-        return strength[:, None] / (strength[:, None] + strength[None])
+    def from_chances(p: Array, q: Array) -> tuple[Array, Array]:
+        return (wins + losses) * p * q, losses * p - wins * q
 
-    def by_lead() -> Array:  # with an exponential for each pair
-        return select(in_range, by_strength(), jax.nn.sigmoid(rewards[:, None] - rewards[None]))
+    def by_strength() -> tuple[Array, Array]:
+        share = 1 / (strength[:, None] + strength[None])
+        return from_chances(strength[:, None] * share, strength[None] * share)
 
-    chances: Array = lax.cond(in_range.all(), by_strength, by_lead)
-    return chances
+    def by_lead() -> tuple[Array, Array]:  # with exponentials for each pair
+        lead = rewards[:, None] - rewards[None]
+        return select(in_range, by_strength(), from_chances(sigmoid(lead), sigmoid(-lead)))
+
+    found: tuple[Array, Array] = lax.cond(in_range.all(), by_strength, by_lead)
+    return found
+
+
+def _largest_change(sides: Sides, direction: Float[Array, "n b"]) -> Float[Array, " b"]:
+    """Of a compared pair's log-odds. Where a bound on it is harmless, that bound."""
+    bound = direction.max(axis=0) - direction.min(axis=0)
+    harmless = bound <= newton.SAFE_STEP
+
+    def exactly() -> Array:
+        change = jnp.where(sides.wins + sides.losses > 0, direction[None] - direction[:, None], 0)
+        return jnp.where(harmless, bound, change.max(axis=(0, 1)))
+
+    size: Array = lax.cond(harmless.all(), lambda: bound, exactly)
+    return size

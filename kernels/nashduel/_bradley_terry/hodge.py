@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._arithmetic import total
-from nashduel._bradley_terry.fit import both_sides, flatten_wins, valid_wins
+from nashduel._bradley_terry.fit import Sides, flatten_wins, valid_wins
 from nashduel._game import TIE
 from nashduel._graph import reaches
 from nashduel._linalg import solve_laplacian
@@ -38,7 +38,7 @@ def hodge(wins: ArrayLike, mask: ArrayLike | None = None) -> Hodge:
 
     def kernel(wins: Array, mask: Array) -> Hodge:
         wins, valid = valid_wins(wins, mask)
-        result = split(*both_sides(wins))
+        result = split(*Sides.of(wins).rescaled())
         return batching.select(valid, result, batching.tree_map(lambda x: x * jnp.nan, result))
 
     batch, (wins, mask), lanes = flatten_wins(wins, mask)

@@ -11,11 +11,10 @@ from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
 from nashduel._arithmetic import column_sums, log_of_normal, total
-from nashduel._batching import transpose
 from nashduel._bradley_terry import hodge
 from nashduel._bradley_terry.fit import (
     Fit,
-    both_sides,
+    Sides,
     fit,
     flatten_wins,
     last_of_component,
@@ -65,22 +64,25 @@ def _bradley_terry(
     wins, valid = valid_wins(wins, mask)
     valid &= (prior >= 0) & (prior < jnp.inf) & mask.any(axis=0)
     prior = jnp.where(valid, prior, 0)
-    compared = (wins > 0) | (transpose(wins) > 0)
+    sides = Sides.of(wins)
+    compared = (sides.wins > 0) | (sides.losses > 0)
 
     # A loop of one or two rounds compiles the fit once and, with no prior, runs it once.
     def refit(round_: Array, fits: tuple[Fit, Fit]) -> tuple[Fit, Fit]:
-        latest = fit(wins + jnp.where(compared, (round_ * prior / 2)[None, None], 0))
+        added = jnp.where(compared, (round_ * prior / 2)[None, None], 0)
+        latest = fit(Sides(sides.wins + added, sides.losses + added))
         return batching.select(round_ == 0, latest, fits[0]), latest
 
     blank = Fit(jnp.zeros_like(wins[0]), compared, valid)
     raw, smoothed = jax.lax.fori_loop(0, 1 + (prior > 0).any(), refit, (blank, blank))
 
     rewards, target = _across_components(smoothed, mask)
-    sides = both_sides(wins)
+    sides = sides.rescaled()
     numbers = rewards, target, _misspecification(*sides, raw), hodge.split(*sides).cyclic_share
     undefined = batching.tree_map(lambda x: jnp.full_like(x, jnp.nan), numbers)
     rewards, target, misspecification, cyclic_share = batching.select(valid, numbers, undefined)
-    identified = valid & (raw.reach | ~batching.pairs_of(mask)).all(axis=0).all(axis=0)
+    reached_by_all = raw.reach.sum(axis=0, dtype=jnp.int32) == mask.sum(0, jnp.int32)[None]
+    identified = valid & (reached_by_all | ~mask).all(axis=0)
     converged = valid & raw.converged & smoothed.converged
     return BradleyTerry(rewards, target, identified, misspecification, cyclic_share, converged)
 

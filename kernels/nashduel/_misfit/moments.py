@@ -16,7 +16,7 @@ from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
 from nashduel import _batching as batching
-from nashduel._bradley_terry.fit import fit, last_of_component, valid_wins
+from nashduel._bradley_terry.fit import Sides, fit, last_of_component, valid_wins
 from nashduel._layout import lanes_for
 from nashduel._misfit.binomial import Moments, Pairs
 
@@ -102,7 +102,7 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
 
 
 def _chances(wins: Float[Array, "n n b"]) -> Chances:
-    fitted = fit(wins)
+    fitted = fit(Sides.of(wins))
     within = jax.nn.sigmoid(fitted.rewards[:, None] - fitted.rewards[None])
     return jnp.where(fitted.together, within, fitted.reach), fitted.together
 

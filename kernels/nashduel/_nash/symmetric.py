@@ -44,7 +44,7 @@ def nash(
     batch, arrays = flatten_game(p, log_reference, tau, mask, (jnp.asarray(max_steps, "int32"), 0))
     p, log_reference, tau, mask, max_steps = arrays
     eligible = mask & ((tau == 0) & (max_steps > 0))[:, None]
-    known = by_shortcuts(_game, p, -jnp.inf < reference(log_reference.T, eligible.T).T, max_steps)
+    known = by_shortcuts(_game, p, _playing(log_reference.T, eligible.T).T, max_steps)
     return batching.unflatten(batch, solve(_game, arrays, known, ~known.converged))
 
 
@@ -96,9 +96,13 @@ def flatten_game(
 
 
 def reference(log_reference: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Float[Array, "n b"]:
-    """Normalised. If it has a bad value, no response is left in the game."""
+    return normalise(log_reference, _playing(log_reference, mask))
+
+
+def _playing(log_reference: Float[Array, "n b"], mask: Bool[Array, "n b"]) -> Bool[Array, "n b"]:
+    """If the reference has a bad value, no response is left in the game."""
     valid = (~mask | (log_reference < jnp.inf)).all(axis=0, keepdims=True)
-    return normalise(log_reference, mask & valid & (log_reference > -jnp.inf))
+    return mask & valid & (log_reference > -jnp.inf)
 
 
 def _game(p: Array, log_reference: Array, tau: Array, mask: Array, max_steps: Array) -> Game:

@@ -71,7 +71,7 @@ def _add_probabilities(wins: Floats, grid: Grid, p: Floats) -> Floats:
     mean = (stated + np.where(np.isnan(implied), stated, implied)) / 2
     wins += np.fmax(mean, 0)
     excess: Floats = p + p[grid.mirror] - 1
-    return grid.matrices.maximum(np.fmax(np.abs(excess), 0))
+    return grid.matrices.maximum(np.where(np.isnan(excess), 0, abs(excess)))
 
 
 def _add_votes(wins: Floats, grid: Grid, votes: Votes, evidence: Evidence) -> Ints:
