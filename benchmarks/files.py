@@ -1,4 +1,4 @@
-"""Time `nashduel analyze` on large files, as whole processes: `python benchmarks/files.py`."""
+"""Time `nashduel analyze` on small and large files, as whole processes: `python benchmarks/files.py`."""
 
 import os
 import subprocess
@@ -50,8 +50,22 @@ def write(path, prompts, shuffled=False):
     return path
 
 
-def analyze(source, output):
-    return measure(Path(sys.executable).with_name("nashduel"), "analyze", source, "-o", output)
+def analyze(source, output, cache="cache"):
+    command = Path(sys.executable).with_name("nashduel"), "analyze", source, "-o", output
+    return measure(*command, "--cache-dir", output.with_name(cache))
+
+
+def best(run):
+    return min(run(attempt) for attempt in range(3))
+
+
+def start_up(output):
+    source = HERE.parent / "examples" / "votes.csv"
+    floor = best(lambda _: measure(sys.executable, "-c", "import jax, polars"))
+    show("`import jax, polars`", floor)
+    for work, goal in (("first run", 8), ("warm cache", 2.5)):
+        run = best(lambda attempt: analyze(source, output, f"small {attempt}"))
+        show(f"A small file, {work}", run, f"{run.seconds / floor.seconds:.1f}×; goal {goal}×")
 
 
 def run_peer(source, output):
@@ -83,11 +97,12 @@ def show(work, run, goal=""):
 def main(folder):
     ours, theirs = folder / "ours.parquet", folder / "theirs.parquet"
     print("| Work | Seconds | CPU seconds | Peak MiB | Goal |\n| --- | ---: | ---: | ---: | --- |")
+    start_up(ours)
     tenth = write(folder / "tenth.csv", LARGE_PROMPTS // 10, shuffled=True)
     show("Filling the kernel cache", analyze(tenth, ours))
 
     source = write(folder / "rankings.parquet", PROMPTS)
-    run, peer = analyze(source, ours), run_peer(source, theirs)
+    run, peer = best(lambda _: analyze(source, ours)), best(lambda _: run_peer(source, theirs))
     show(f"A script on highspy, evalica and SciPy, scaled from {PEER_PROMPTS:,} prompts", peer)
     ratios = f"{peer.seconds / run.seconds:.1f}× ({peer.cpu / run.cpu:.1f}× in CPU); goal 10×"
     show(f"{PROMPTS:,} prompts of 8 in Parquet", run, ratios)

@@ -23,7 +23,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      # NumPy and JAX are pinned to other versions from Python 3.12 on, and their types differ.
-      - if: matrix.python == '3.11'
-        run: make lint
+      - run: make lint
       - run: make test

@@ -131,5 +131,5 @@ def test_a_broken_encoder_is_explained(tmp_path):
 @pytest.mark.parametrize("module", ["onnxruntime", "tokenizers", "huggingface_hub"])
 def test_a_missing_extra_is_named(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=r"pip install 'nashduel\[text\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[text\]'"):
         Identity("local", DEFAULT, 256, []).open(EncoderSettings())
