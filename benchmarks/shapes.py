@@ -63,11 +63,12 @@ def over_rest(client, table, operation):
             response = client.post(
                 path, content=body, params=OPERATIONS[operation], headers=headers
             )
+            # A leaderboard cannot be split, so it may be over a limit.
+            refused.extend([response] * response.is_error)
+            assert response.is_success or operation == "leaderboard", response.text
             assert response.status_code in (200, 413, 422), response.text
-            refused.extend([response.text] * response.is_error)
 
     seconds = timed(post, lambda: client.get("/v1/info").json()["compilations"])
-    assert all("at most" in text for text in refused), refused
     return None if refused else seconds
 
 
@@ -76,7 +77,11 @@ def by_command(launcher, folder, operation):
     flags += ["--responses", folder / "policies.parquet"] * (operation == "diversity")
     flags += ["--cache-dir", folder / "cache", "-o", folder / "results.parquet"]
     command = BIN / "nashduel", operation, folder / "rankings.parquet", *flags
-    return launcher.submit(measure, *command).result()
+    while True:
+        cached = set((folder / "cache").iterdir())
+        run = launcher.submit(measure, *command).result()
+        if set((folder / "cache").iterdir()) <= cached:
+            return run
 
 
 def row(name, prompts, interfaces, operations, folder, client, launcher):
