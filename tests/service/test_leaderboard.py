@@ -1,11 +1,15 @@
 """Small leaderboards with known answers, and what must not change them."""
 
+import json
 from math import log
 
+import jax
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx  # noqa: PT013
 
+import tables
 from interval_coverage import STUDIES
 from nashduel_service import InputError
 from nashduel_service.engine.compilation import compilations
@@ -325,3 +329,11 @@ def test_too_many_items(client):
     prompts = [votes((f"a{i}", f"b{i}", 1)) for i in range(1001)]
     response = client.post("/v1/leaderboard", json={"prompts": prompts})
     assert "2,002 different names" in response.json()["detail"]
+
+
+def test_counting_the_equal_votes_of_rankings_changes_nothing(monkeypatch):
+    rankings = tables.random_rankings(40, 5).with_columns(pl.col("rank") // 2)
+    expected = jax.tree.leaves(json.loads(leaderboard(rankings).to_json()))
+    monkeypatch.setattr("nashduel_service.data.pooling.pool._PAIRS_A_BLOCK", 300)
+    counted = jax.tree.leaves(json.loads(leaderboard(rankings).to_json()))
+    assert counted == pytest.approx(expected, abs=1e-7)

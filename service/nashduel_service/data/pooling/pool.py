@@ -13,6 +13,7 @@ from nashduel_service.ragged import Floats, Ints, Runs, Texts
 MAX_VOTES = 2**25
 """On pairs, once rankings are taken apart."""
 
+_PAIRS_A_BLOCK = 2**21
 _NO_INTS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
 
 
@@ -49,11 +50,19 @@ class Ballots(NamedTuple):
         return int(self.runs.lengths @ (self.runs.lengths - 1)) // 2
 
     def pairs(self) -> Pairs:
-        """Each ballot's vote on each pair that it lists."""
+        """Each ballot's vote on each pair that it lists. Of very many, equal ones are counted."""
         check_votes(self.pair_count)
-        parts = []
-        for length in np.unique(self.runs.lengths).tolist():
-            ballots = (self.runs.lengths == length).nonzero()[0]
+        blocks = -(-self.pair_count // _PAIRS_A_BLOCK)
+        if blocks <= 1:
+            return self._take_apart(np.arange(len(self.runs)))
+        block = self.cluster % blocks
+        parts = (self._take_apart((block == index).nonzero()[0]) for index in range(blocks))
+        return Pairs.join(list(map(_count_equal, parts)))
+
+    def _take_apart(self, chosen: Ints) -> Pairs:
+        parts, lengths = [], self.runs.lengths[chosen]
+        for length in np.unique(lengths).tolist():
+            ballots = chosen[lengths == length]
             starts = self.runs.starts[ballots, None]
             a, b = ((starts + side).ravel() for side in np.triu_indices(length, 1))
             mine, theirs = self.score[a], self.score[b]
@@ -61,6 +70,17 @@ class Ballots(NamedTuple):
             cluster = self.cluster[ballots].repeat(len(a) // len(ballots))
             parts.append(Pairs(self.item[a], self.item[b], share, np.ones(len(a)), cluster))
         return Pairs.join(parts)
+
+
+def _count_equal(pairs: Pairs) -> Pairs:
+    """One row for a cluster's equal votes, which each weigh 1 and have no sides."""
+    a, b, share, _, cluster = pairs
+    halves = (2 * np.where(a < b, share, 1 - share)).astype(np.int64)
+    shape = int(cluster.max(initial=0)) + 1, MAX_RESPONSES, MAX_RESPONSES, 3
+    keys = np.ravel_multi_index((cluster, np.minimum(a, b), np.maximum(a, b), halves), shape)
+    distinct, counts = np.unique(keys, return_counts=True)
+    cluster, a, b, halves = (x.astype(np.int32) for x in np.unravel_index(distinct, shape))
+    return Pairs(a, b, halves / 2, counts.astype(float), cluster)
 
 
 @dataclass(frozen=True)

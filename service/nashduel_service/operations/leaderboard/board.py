@@ -30,14 +30,15 @@ from nashduel_service.operations.options import refuse
 from nashduel_service.ragged import Floats, Ints
 
 _BASE_RATING, _POINTS_A_NAT = 1000, 400 / log(10)
-# Up to so many items, the misfit test runs beside the fit. With more, memory counts for more.
-_SIDE_BY_SIDE = 512
+# Up to so many items and pairs within rankings, the misfit test runs beside the fit. With more,
+# memory counts for more.
+_FEW_ITEMS, _FEW_PAIRS = 512, 2**22
 
 
 def rank(pool: Pool, options: LeaderboardOptions) -> Leaderboard:
     check_forms(pool, options)
     anchor = _anchor(pool, options.anchor)
-    large = len(pool.names) > _SIDE_BY_SIDE
+    large = len(pool.names) > _FEW_ITEMS or pool.ballots.pair_count > _FEW_PAIRS
     with nullcontext() if large else one_blas_thread(), ThreadPoolExecutor(1) as aside:
         test = None
         if options.misfit:
