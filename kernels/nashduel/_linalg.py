@@ -144,9 +144,9 @@ def _has_weak_link(
 ) -> Bool[Array, " b"]:
     """Whether a component hangs together only by weights too small to show in a residual."""
     threshold = jnp.finfo(weights.dtype).eps ** 0.4 * degree.max(axis=0)[None, None]
-    weakest = jnp.where(weights > 0, weights, jnp.inf).min(axis=0).min(axis=0)
+    weak = column_sums(jnp.where(weights <= threshold, weights, 0))
     cut: Array = lax.cond(
-        (weakest <= threshold[0, 0]).any(),
+        (weak > 0).any(),
         lambda: ((weights > 0) & ~reaches(weights > threshold)).any(axis=(0, 1)),
         lambda: jnp.zeros(weights.shape[-1], bool),
     )

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from pytest import approx  # noqa: PT013
 
+import nashduel_service
 import tables
 from interval_coverage import STUDIES
 from nashduel_service import InputError
@@ -333,7 +334,7 @@ def test_too_many_items(client):
 
 def test_counting_the_equal_votes_of_rankings_changes_nothing(monkeypatch):
     rankings = tables.random_rankings(40, 5).with_columns(pl.col("rank") // 2)
-    expected = jax.tree.leaves(json.loads(leaderboard(rankings).to_json()))
+    expected = jax.tree.leaves(json.loads(nashduel_service.leaderboard(rankings).to_json()))
     monkeypatch.setattr("nashduel_service.data.pooling.pool._PAIRS_A_BLOCK", 300)
-    counted = jax.tree.leaves(json.loads(leaderboard(rankings).to_json()))
+    counted = jax.tree.leaves(json.loads(nashduel_service.leaderboard(rankings).to_json()))
     assert counted == pytest.approx(expected, abs=1e-7)

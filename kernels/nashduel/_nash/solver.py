@@ -83,12 +83,11 @@ def solve(
         (known, no_cone, nowhere, nowhere),
         staged(partial(by_pivoting, width=width)),
         arrays,
-        lanes=lanes_for(n * n),
+        lanes=lanes_for(2 * n * n, transposing=n <= 64),
     )
     narrow = exact & (cone.dimension > 1) & (cone.dimension <= width)
-    result = redo_where(
-        narrow, result, staged(_nearest), arrays, cone, lanes=lanes_for(4 * n * width)
-    )
+    lanes = lanes_for(7 * n * width, transposing=n <= 128)
+    result = redo_where(narrow, result, staged(_nearest), arrays, cone, lanes=lanes)
     lanes = dense_lanes(n)
     result = redo_where(exact & ~result.converged, result, staged(_dense), arrays, lanes=lanes)
     return redo_where(valid & ~result.converged, result, staged(_regularised), arrays, lanes=lanes)
