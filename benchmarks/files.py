@@ -1,4 +1,4 @@
-"""Time `nashduel analyze` on small and large files, as whole processes: `python benchmarks/files.py`."""
+"""Time `nashduel analyze` on files, as whole processes: `python benchmarks/files.py`."""
 
 import os
 import subprocess

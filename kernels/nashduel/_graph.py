@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nashduel._batching import diagonal
+from nashduel._batching import diagonal, materialise
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int, UInt32
@@ -55,7 +55,8 @@ def count_triangles(edges: Bool[Array, "n n b"], reverse: Bool[Array, "n n b"]) 
         return returns + lax.population_count(shared).astype(jnp.int32)
 
     returns = lax.fori_loop(0, len(outgoing), add_word, jnp.zeros(edges.shape, jnp.int32), unroll=4)
-    return jnp.where(edges, returns, 0).sum(0, jnp.int32).sum(0, jnp.int32) // 3
+    through_each = materialise(lambda: jnp.where(edges, returns, 0).sum(0, jnp.int32))
+    return through_each.sum(0, jnp.int32) // 3
 
 
 def _pack(edges: Bool[Array, "n n b"]) -> UInt32[Array, "words n b"]:

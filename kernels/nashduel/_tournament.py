@@ -80,12 +80,18 @@ def _flatten(
 
 def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament:
     margin = margins(p, mask)
-    beats, unknown = margin > 0, jnp.isnan(margin)
-    # Antisymmetry lets every sum run down the columns, which is the faster way.
-    copeland = ((margin < 0).astype(jnp.int32) - beats).sum(axis=0, dtype=jnp.int32)
-    opponents = mask.sum(0, jnp.int32)[None] - 1 - unknown.sum(axis=0, dtype=jnp.int32)
-    deficit = batching.materialise(lambda: column_sums(jnp.where(jnp.isnan(margin), 0, margin)))
-    borda = 0.5 - deficit / jnp.where(mask, opponents, 0).astype(p.dtype)
+    beats = margin > 0
+
+    def sums() -> list[Array]:
+        # Antisymmetry lets every sum run down the columns, and in floats that is the fastest way.
+        known = jnp.where(jnp.isnan(margin), 0, margin)
+        terms = known, jnp.sign(known), jnp.where(jnp.isnan(margin), 1, 0 * margin)
+        return list(map(column_sums, terms))
+
+    deficit, pairs_behind, unknown = batching.materialise(sums)
+    copeland = -pairs_behind.astype(jnp.int32)
+    opponents = mask.sum(axis=0, dtype=p.dtype, keepdims=True) - 1 - unknown
+    borda = 0.5 - deficit / jnp.where(mask, opponents, 0)
 
     tiers = _tiers(copeland, mask)
     smith_set = tiers == 0
