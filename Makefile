@@ -8,7 +8,7 @@ ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / -
 FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
-.PHONY: check-encoder check-judge bench-service soak refusals fuzz check-collapse check-trl
+.PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz check-collapse check-trl
 .PHONY: check-docs check-workflow
 
 serve: $(VENV)/.installed
@@ -69,6 +69,9 @@ check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
 
 check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf
 	LLAMA=$(abspath $(VENV))/llama $(BIN)/pytest tests/slow/judge/check_judge.py
+
+bench-shapes: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/shapes.py
 
 bench-service: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/service.py

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -79,7 +79,8 @@ def _count_equal(pairs: Pairs) -> Pairs:
     shape = int(cluster.max(initial=0)) + 1, MAX_RESPONSES, MAX_RESPONSES, 3
     keys = np.ravel_multi_index((cluster, np.minimum(a, b), np.maximum(a, b), halves), shape)
     distinct, counts = np.unique(keys, return_counts=True)
-    cluster, a, b, halves = (x.astype(np.int32) for x in np.unravel_index(distinct, shape))
+    narrow: list[Any] = [x.astype(np.int32) for x in np.unravel_index(distinct, shape)]
+    cluster, a, b, halves = narrow
     return Pairs(a, b, halves / 2, counts.astype(float), cluster)
 
 
