@@ -52,7 +52,9 @@ class Journal:
         # An interrupted run closes it while the judge's threads may still be writing.
         self._lock = threading.Lock()
         with self._usable():
-            self._file = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self._file = sqlite3.connect(
+                path, timeout=0, isolation_level=None, check_same_thread=False
+            )
             # The lock keeps a second run out, and lets WAL work on a network's file system.
             self._file.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"

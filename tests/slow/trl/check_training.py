@@ -38,10 +38,7 @@ def assert_ends_at(trainer, tea):
 
 
 def assert_collapses(trainer):
-    """Tea need not reach 1: a little leaks to other strings, on which nobody voted."""
-    tea, coffee = trained(trainer).T
-    assert tea.min() > 0.95
-    assert coffee.max() < 0.01
+    assert trained(trainer)[:, 0].min() > 0.99
 
 
 def test_the_judge_has_learnt_the_split(client):
@@ -87,7 +84,7 @@ def test_matching_with_chats_lora_accumulation_and_reused_samples(model, client)
 @pytest.mark.parametrize("kind", tiny.TRAINERS)
 def test_the_win_rate_without_a_penalty_follows_the_majority(model, client, kind):
     reward = GroupReward(client, objective="win_rate")
-    assert_collapses(tiny.trainer_for(kind, model, reward, max_steps=400))
+    assert_collapses(tiny.trainer_for(kind, model, reward, max_steps=700))
 
 
 def test_a_plain_reward_collapses(model, client):
@@ -96,4 +93,4 @@ def test_a_plain_reward_collapses(model, client):
         samples = map(Sample, prompts, completions, [tiny.ANSWERS[1]] * len(prompts))
         return [math.log(p / (1 - p)) for p in FixedReferenceReward(client).many(samples)]
 
-    assert_collapses(tiny.trainer_for("grpo", model, score, max_steps=400))
+    assert_collapses(tiny.trainer_for("grpo", model, score, max_steps=700))

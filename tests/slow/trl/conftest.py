@@ -1,5 +1,6 @@
 import json
 import subprocess
+from itertools import product
 
 import pytest
 
@@ -24,6 +25,14 @@ def client(tmp_path_factory):
         {"prompt": prompt, "chosen": chosen, "rejected": rejected}
         for prompt in prompts
         for chosen, rejected in [tiny.ANSWERS] * 6 + [tiny.ANSWERS[::-1]] * 4
+    ]
+    # Without votes against other strings, a policy collapses onto any that the judge overrates.
+    words = " ".join(tiny.ANSWERS).split()
+    strings = {" ".join(some) for length in (1, 2, 3) for some in product(words, repeat=length)}
+    votes += [
+        {"prompt": prompt, "chosen": tiny.ANSWERS[1], "rejected": other}
+        for prompt in prompts[:5]
+        for other in sorted(strings - set(tiny.ANSWERS))
     ]
     (folder / "votes.jsonl").write_text("\n".join(map(json.dumps, votes)))
     command = [COMMAND, "train", "votes.jsonl", "-o", "judge", "--kind", "reward"]
