@@ -33,12 +33,12 @@ def layout(name: LayoutName) -> AbstractContextManager[Any]:
     return context
 
 
-def lanes_for(elements: int, *, transposing: bool = False) -> int:
+def lanes_for(elements: int, *, fill_vectors: bool = False) -> int:
     """How many problems, each with a working array of `elements`, share a chunk.
 
-    A kernel that is often `transposing` gains more from full vectors than from the cache.
+    `fill_vectors` keeps eight lanes a little past the cache, for a kernel that gains more by that.
     """
     most = _LAYOUTS[_chosen.value or ("cache" if jax.default_backend() == "cpu" else "wide")]
     lanes = min(most.lanes, most.elements // elements)
     # With too few lanes to fill a vector, a matrix's own rows fill it better.
-    return lanes - lanes % 8 or (8 if transposing and elements <= 4 * most.elements else 1)
+    return lanes - lanes % 8 or (8 if fill_vectors and elements <= 4 * most.elements else 1)

@@ -49,7 +49,7 @@ def tournament(
     """
     batch, arrays = _flatten(p, observed, mask)
     n = arrays[0].shape[-1]
-    lanes = lanes_for(2 * n * n, transposing=n <= 64)
+    lanes = lanes_for(2 * n * n, fill_vectors=n <= 64)
     result = batching.map_chunks(_structure, *arrays, lanes=lanes)
     return batching.unflatten(batch, result)
 

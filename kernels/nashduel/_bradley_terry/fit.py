@@ -42,7 +42,7 @@ def flatten_wins(
     n = batching.side_of(wins, "wins")
     mask = batching.per_response(mask, n, True, bool, "mask")
     scalars = [(jnp.asarray(option, wins.dtype), 0) for option in options]
-    lanes = lanes_for(4 * n * n, transposing=n <= 64)
+    lanes = lanes_for(4 * n * n, fill_vectors=n <= 64)
     return *batching.flatten((wins, 2), (mask, 1), *scalars), lanes
 
 

@@ -61,7 +61,7 @@ def reshuffle_rankings(
         (jnp.asarray(rewards, jnp.float32), 1),
         (jnp.asarray(rounds, jnp.int32), 0),
     )
-    lanes = lanes_for(order.shape[-2] * order.shape[-1] ** 2, transposing=True)
+    lanes = lanes_for(order.shape[-2] * order.shape[-1] ** 2, fill_vectors=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

@@ -40,7 +40,7 @@ def reshuffle_votes(key: Array, wins: ArrayLike, rounds: ArrayLike) -> Int[Array
     batch, arrays = batching.flatten(
         (as_keys(key), 0), (counts, 2), (jnp.asarray(rounds, jnp.int32), 0)
     )
-    lanes = lanes_for(n * n, transposing=True)
+    lanes = lanes_for(n * n, fill_vectors=True)
     return batching.unflatten(batch, batching.map_chunks(_reshuffle, *arrays, lanes=lanes))
 
 

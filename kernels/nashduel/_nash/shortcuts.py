@@ -45,7 +45,7 @@ def by_shortcuts(
     def on_rows(rows: Array) -> Nash:
         return _by_shortlist(build, p[rows], playing[rows], max_steps[rows], k)
 
-    lanes = lanes_for(2 * n * n // 3, transposing=n <= 128)
+    lanes = lanes_for(2 * n * n // 3, fill_vectors=n <= 128)
     return redo_where(valid & ~won, known, on_rows, jnp.arange(size), lanes=lanes)
 
 

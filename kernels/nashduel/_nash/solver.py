@@ -83,10 +83,10 @@ def solve(
         (known, no_cone, nowhere, nowhere),
         staged(partial(by_pivoting, width=width)),
         arrays,
-        lanes=lanes_for(2 * n * n, transposing=n <= 64),
+        lanes=lanes_for(2 * n * n, fill_vectors=n <= 64),
     )
     narrow = exact & (cone.dimension > 1) & (cone.dimension <= width)
-    lanes = lanes_for(7 * n * width, transposing=n <= 128)
+    lanes = lanes_for(7 * n * width, fill_vectors=n <= 128)
     result = redo_where(narrow, result, staged(_nearest), arrays, cone, lanes=lanes)
     lanes = dense_lanes(n)
     result = redo_where(exact & ~result.converged, result, staged(_dense), arrays, lanes=lanes)

@@ -58,7 +58,7 @@ def profiles(
         wins: Array = lax.fori_loop(jnp.int32(0), jnp.int32(labellers), vote, blank)
         return wins
 
-    lanes = lanes_for(responses**2, transposing=True)
+    lanes = lanes_for(responses**2, fill_vectors=True)
     return batching.map_chunks(kernel, streams(key, first, trials), lanes=lanes)
 
 
