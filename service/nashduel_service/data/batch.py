@@ -19,6 +19,7 @@ from nashduel_service.ragged import (
     equal_segments,
     spans,
 )
+from nashduel_service.schemas.prompts import SAMPLE_LISTS
 
 # Keys of `Batch.numbers` that the service adds, beside the fields of a prompt.
 # Where `responses` repeats a name: for each response, the index of the first with its name.
@@ -61,6 +62,8 @@ class PromptRows:
     prompt: Ints
     position: Ints
     """Where a user finds the row: in a table its number, in JSON its index in the prompt."""
+    labeller: Texts | None = field(default=None, kw_only=True)
+    """Who gave each row, if the input names anyone. An anonymous row has None."""
 
     def select(self, prompts: Ints) -> Self:
         """The rows of some prompts, with those prompts renumbered from 0."""
@@ -72,12 +75,22 @@ class PromptRows:
     def concatenate(cls, parts: Sequence[tuple[Self, int]]) -> Self:
         """Each part comes with the number of prompts before its own."""
         moved = [replace(rows, prompt=rows.prompt + start) for rows, start in parts]
-        names = [item.name for item in fields(cls)]
+        if any(rows.labeller is not None for rows in moved):
+            moved = [replace(rows, labeller=rows.labellers) for rows in moved]
+        names = moved[0]._columns()
         joined = cls(**{name: np.concatenate([getattr(x, name) for x in moved]) for name in names})
         return joined.take(joined.prompt.argsort(kind="stable"))
 
     def take(self, rows: Ints | Flags) -> Self:
-        return replace(self, **{item.name: getattr(self, item.name)[rows] for item in fields(self)})
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._columns()})
+
+    @property
+    def labellers(self) -> Texts:
+        """`labeller`, even if every row is anonymous."""
+        return np.full(len(self.prompt), None) if self.labeller is None else self.labeller
+
+    def _columns(self) -> list[str]:
+        return [item.name for item in fields(self) if getattr(self, item.name) is not None]
 
 
 @dataclass(frozen=True)
@@ -129,9 +142,14 @@ class RawBatch:
     ranked: RankingRows | None = None
     lines: Mapping[str, NumberLists] = field(default_factory=dict)
     texts: Mapping[str, Ragged] = field(default_factory=dict)
-    """`prompt`, `texts` and `original`, with a segment for every prompt."""
+    """The fields of `SINGLE_TEXTS` and `TEXT_LISTS`, with a segment for every prompt."""
     carry: Callable[[Ragged, Ints], Mapping[str, Ragged]] | None = None
     """Gives `Batch.carried`, from each prompt's responses and their indices into `names`."""
+    labellers: Ragged | None = None
+    """The field of that name, with a segment for every prompt."""
+    rankings: Ints | None = None
+    """Beside `labellers`, how many rankings each prompt lists, with the empty ones."""
+    a_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -147,9 +165,11 @@ class Batch:
     numbers: Mapping[str, Ragged]
     """Matrices, row after row, and vectors, by field. A prompt without one has an empty segment."""
     texts: Mapping[str, Ragged] = field(default_factory=dict)
-    """Likewise `prompt` and `texts`, for a judge."""
+    """Likewise the fields that hold texts, such as `prompt`, `texts` and `baseline_texts`."""
     carried: Mapping[str, Ragged] = field(default_factory=dict)
     """Likewise each `Carried` field that the input has. A value may be None."""
+    a_first: bool = True
+    """Whether a vote's `a` was shown first. Counts, and `chosen` and `rejected`, do not say."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -175,7 +195,11 @@ class Batch:
 
     @property
     def has_texts(self) -> Flags:
-        texts = self.texts.get("texts")
+        return self.has_text("texts")
+
+    def has_text(self, name: str) -> Flags:
+        """Which prompts have this field of `texts`."""
+        texts = self.texts.get(name)
         return texts.segments.lengths > 0 if texts else np.zeros(len(self), bool)
 
     def carried_values(self, name: Carried) -> Texts:
@@ -184,6 +208,24 @@ class Batch:
         found = np.full(lengths.sum(), None)
         if given := self.carried.get(name):
             found[spans(Segments(lengths).starts, given.segments.lengths)] = given.values
+        return found
+
+    @property
+    def response_texts(self) -> Texts:
+        """What each response says, or None where only its name is known."""
+        found = self.carried_values(Carried.RESPONSE_TEXT)
+        if texts := self.texts.get("texts"):
+            found[self.has_texts.repeat(self.sizes)] = texts.values
+        return found
+
+    @property
+    def response_lengths(self) -> Floats:
+        """Each response's `lengths`, or else the characters in its text, or else NaN."""
+        texts = self.response_texts
+        found, said = np.full(len(texts), np.nan), texts != np.array(None)
+        found[said] = np.fromiter(map(len, texts[said]), float)
+        if lengths := self.numbers.get("lengths"):
+            found[self.has("lengths").repeat(self.sizes)] = lengths.values
         return found
 
     @property
@@ -215,6 +257,7 @@ class Batch:
             {name: numbers.select(prompts) for name, numbers in self.numbers.items()},
             {name: texts.select(prompts) for name, texts in self.texts.items()},
             {name: values.select(prompts) for name, values in self.carried.items()},
+            self.a_first,
         )
 
     @classmethod
@@ -246,13 +289,15 @@ class Batch:
             join([batch.numbers for batch in batches]),
             join([batch.texts for batch in batches]),
             join([batch.carried for batch in batches]),
+            all(batch.a_first for batch in batches),
         )
 
     @property
     def values(self) -> int:
-        """How many names, numbers, votes and places in rankings it holds."""
+        """How many names, numbers, samples, votes and places in rankings it holds."""
         rows = sum(len(rows.prompt) for rows in filter(None, (self.votes, *self.ballots)))
-        return rows + sum(len(x.values) for x in (self.responses, *self.numbers.values()))
+        samples = (self.texts[name] for name in SAMPLE_LISTS if name in self.texts)
+        return rows + sum(len(x.values) for x in (self.responses, *self.numbers.values(), *samples))
 
     def split(self, cells: int) -> Iterator[Batch]:
         """Consecutive batches whose matrices hold about `cells` numbers. There is at least one."""

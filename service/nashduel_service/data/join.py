@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.needs import require
+from nashduel_service.data.needs import TAKES_SAMPLES, require
 from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.errors import InputError, quote
 from nashduel_service.ragged import Ints, Ragged, Texts
@@ -64,7 +64,7 @@ def _join(prompts: Validated, table: Validated, by_prompt: bool, report: bool) -
         if by_prompt:
             _check_all_used(batch, rows, row, faults)
 
-    return require(joined, [matched], report)
+    return require(joined, [matched, TAKES_SAMPLES], report)
 
 
 def _match(batch: Batch, rows: Batch, by_prompt: bool) -> Ints:

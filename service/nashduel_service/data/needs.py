@@ -6,11 +6,11 @@ from operator import attrgetter
 
 import numpy as np
 
-from nashduel_service.data.batch import ORIGINALS
+from nashduel_service.data.batch import ORIGINALS, Batch
 from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.errors import quote
 from nashduel_service.ragged import Flags
-from nashduel_service.schemas.prompts import FORMS, POLICIES
+from nashduel_service.schemas.prompts import FORMS, POLICIES, SAMPLE_LISTS
 
 Need = Callable[[Validated, Faults], None]
 """Flags the prompts that fall short, by their places in the input."""
@@ -38,8 +38,10 @@ def require(prompts: Validated, needs: Iterable[Need], report: bool) -> Validate
     ids[batch.index] = batch.ids
     faults = Faults(ids, report, rows=prompts.rows)
     # Whatever the operation, texts that no judge will see must not pass for an absence of votes.
-    if batch.texts:
-        _JUDGED(prompts, faults)
+    needs = list(needs)
+    if batch.texts and TAKES_SAMPLES not in needs:
+        for rule in _TEXTS_ARE_USED:
+            rule(prompts, faults)
     for need in needs:
         need(prompts, faults)
     if not faults.found:
@@ -80,13 +82,32 @@ def vector(name: str, purpose: str) -> Rule:
     return Rule(lambda prompts: ~prompts.batch.has(*alternatives), message, name)
 
 
-_JUDGED = Rule(
-    lambda prompts: unjudged(prompts) & prompts.batch.has_texts,
-    "there is no judge for them here; give preferences, as from `nashduel judge` or "
-    "/v1/preferences, or serve with --model or --judge-url",
-    "texts",
-)
+def _has_votes(batch: Batch) -> Flags:
+    return batch.voted | batch.has("probabilities")
+
+
+def _only_for_diversity(name: str) -> Rule:
+    return Rule(
+        lambda prompts: prompts.batch.has_text(name), "is only for diversity; remove it", name
+    )
+
+
 _FORMS = ", ".join(FORMS)
+_TEXTS_ARE_USED = (
+    Rule(
+        lambda prompts: unjudged(prompts) & prompts.batch.has_texts,
+        "there is no judge for them here; give preferences, as from `nashduel judge` or "
+        "/v1/preferences, or serve with --model or --judge-url",
+        "texts",
+    ),
+    Rule(
+        lambda prompts: _has_votes(prompts.batch) & prompts.batch.has_texts,
+        f"give exactly one of {_FORMS}; found 2",
+    ),
+    *map(_only_for_diversity, SAMPLE_LISTS),
+)
+TAKES_SAMPLES = Rule(lambda prompts: np.zeros(len(prompts.batch), bool), "")
+"""Among the needs, it allows samples, texts with no judge, and texts beside votes."""
 PREFERENCES = Rule(unjudged, f"there are no preferences; give exactly one of {_FORMS}")
 PREFERENCES_OR_REWARDS = Rule(
     lambda prompts: unjudged(prompts) & ~prompts.batch.has("rewards"),

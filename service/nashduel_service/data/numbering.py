@@ -114,7 +114,7 @@ def repeats(keys: Ints) -> Flags:
 def _unnamed_sizes(raw: RawBatch) -> Segments | None:
     """How many responses each prompt has if it names none, as with a bare matrix, and else 0."""
     # Later fields overwrite earlier ones, so a matrix's size wins over a vector's.
-    matrices = [raw.lines[name] for name in (*VECTORS, *FORMS) if name in raw.lines]
+    matrices = [raw.lines[name] for name in (*VECTORS, "judge_scores", *FORMS) if name in raw.lines]
     embeddings, texts = raw.lines.get("embeddings"), raw.texts.get("texts")
     if not matrices and embeddings is None and texts is None:
         return None

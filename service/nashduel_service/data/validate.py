@@ -6,6 +6,7 @@ rule is an array operation over all prompts, and `Faults` traces a broken one ba
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +28,11 @@ from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts, spans
 from nashduel_service.schemas.prompts import (
     FLAT,
     FORMS,
+    JUDGEMENTS,
     MATRICES,
     NUMBERS,
     POLICIES,
+    SAMPLE_LISTS,
     VECTORS,
     WEIGHT,
     WEIGHTINGS,
@@ -38,6 +41,7 @@ from nashduel_service.schemas.prompts import (
 # Rounding to two decimals adds up to this much to each probability, and mostly cancels over many.
 _ROUNDING = 0.005
 _MOST_ROUNDING = 0.1
+_VERDICT_VALUES = 4
 
 
 @dataclass
@@ -139,6 +143,8 @@ def validate(raw: RawBatch, faults: Faults) -> Validated:
         The batch, and the faults of the prompts that were left out of it.
     """
     unjudged = _check_fields(raw, faults)
+    if "texts" in raw.given and (raw.votes or raw.ranked):
+        raw = _with_texts_as_responses(raw, faults)
     numbering = number_responses(raw)
     _check_responses(raw, numbering, faults)
     sizes = numbering.responses.segments.lengths
@@ -149,12 +155,19 @@ def validate(raw: RawBatch, faults: Faults) -> Validated:
     for name, lines in raw.lines.items():
         check_lines(name, lines, sizes, faults)
     copies = check_texts(raw, numbering, faults) if "texts" in raw.texts else None
+    for name in SAMPLE_LISTS:
+        if name in raw.texts:
+            message = f"a prompt may have at most {MAX_RESPONSES:,} samples; give fewer"
+            too_many = raw.texts[name].segments.lengths > MAX_RESPONSES
+            faults.flag(too_many, lambda _: message, name)  # noqa: B023
     if "policy" in raw.lines:
         check_policy(raw.lines["policy"], copies or numbering.originals, faults)
 
     ballots = [numbering.ranked] if numbering.ranked else []
     if "scores" in raw.lines:
         ballots.append(_as_rankings(raw.lines["scores"]))
+    if raw.labellers:
+        ballots = _with_labellers(ballots, raw, raw.labellers, faults)
     numbers = {
         name: _by_prompt(lines, len(sizes)) for name, lines in raw.lines.items() if name != "scores"
     }
@@ -167,7 +180,9 @@ def validate(raw: RawBatch, faults: Faults) -> Validated:
         numbers[COPIES] = copies
     index, responses, votes = np.arange(len(sizes)), numbering.responses, numbering.votes
     carried = raw.carry(responses, numbering.codes) if raw.carry else {}
-    batch = Batch(index, raw.ids, responses, votes, tuple(ballots), numbers, raw.texts, carried)
+    batch = Batch(
+        index, raw.ids, responses, votes, tuple(ballots), numbers, raw.texts, carried, raw.a_first
+    )
     failed = sorted(faults.found)
     if failed:
         batch = batch.select(np.delete(index, failed))
@@ -176,9 +191,10 @@ def validate(raw: RawBatch, faults: Faults) -> Validated:
 
 def _check_fields(raw: RawBatch, faults: Faults) -> Ints:
     """Check which fields go together, and return the prompts that have no preferences."""
-    forms = _count_given(raw, *FORMS)
+    # Texts may stand beside another form, for the operations that `needs.TAKES_SAMPLES` marks.
+    forms = _count_given(raw, *(form for form in FORMS if form != "texts"))
     choice = ", ".join(FORMS)
-    unjudged = (forms == 0) & (_count_given(raw, *VECTORS, "embeddings") > 0)
+    unjudged = (forms == 0) & (_count_given(raw, *VECTORS, *JUDGEMENTS, "embeddings", "texts") > 0)
     faults.flag(
         (forms != 1) & ~unjudged, lambda i: f"give exactly one of {choice}; found {forms[i]}"
     )
@@ -188,7 +204,55 @@ def _check_fields(raw: RawBatch, faults: Faults) -> Ints:
     for name, alternatives in POLICIES.items():
         if len(raw.given.keys() & alternatives) > 1:
             _check_one_of(name, alternatives, raw, faults)
-    return np.flatnonzero(unjudged | (_count_given(raw, "texts") > 0))
+    return np.flatnonzero(unjudged)
+
+
+def _with_texts_as_responses(raw: RawBatch, faults: Faults) -> RawBatch:
+    """Give `responses` to the prompts whose votes name their `texts`, by index or by the text."""
+    wanted = (_count_given(raw, "texts") > _count_given(raw, "responses")) & (
+        _count_given(raw, "rankings", "comparisons") > 0
+    )
+    if not wanted.any():
+        return raw
+    texts, voted = raw.texts["texts"], number_responses(raw).responses
+    codes = {name: code for code, name in enumerate(raw.names)}
+    declared = raw.declared or Ragged(np.zeros(0, np.int64), Segments(np.zeros_like(wanted, int)))
+    lists = [declared.values[own].tolist() for own in declared.segments.slices()]
+    for prompt in np.flatnonzero(wanted).tolist():
+        said, named = (x.select(np.array([prompt])).values.tolist() for x in (texts, voted))
+        indices = list(map(str, range(len(said))))
+        by_text, by_index = ({*named} <= {*names} for names in (said, indices))
+        if by_text == by_index and not (by_text and said == indices):
+            cause = "could be indices or texts" if by_text else "are neither indices nor texts"
+            faults.add(prompt, f"the names in the votes {cause}; name each text here", "responses")
+        lists[prompt] = [codes.setdefault(x, len(codes)) for x in (said if by_text else indices)]
+    declared = Ragged(np.fromiter(chain(*lists), np.int64), Segments(np.array([*map(len, lists)])))
+    given = {**raw.given, "responses": np.flatnonzero(wanted | _count_given(raw, "responses"))}
+    return replace(raw, names=np.array(list(codes), object), given=given, declared=declared)
+
+
+def _with_labellers(
+    ballots: list[RankingRows], raw: RawBatch, labellers: Ragged, faults: Faults
+) -> list[RankingRows]:
+    """Check that `labellers` has a name for each ranking or list of scores, and attach them."""
+    given, names = _count_given(raw, "labellers") > 0, labellers.segments
+    message = "goes only with rankings or scores; a comparison names its own labeller"
+    faults.flag(given > _count_given(raw, "rankings", "scores"), lambda _: message, "labellers")
+    lists = np.zeros(len(given), np.int64) if raw.rankings is None else raw.rankings.copy()
+    if scores := raw.lines.get("scores"):
+        lists[scores.prompt] = scores.heights.lengths
+    faults.flag(
+        given & (names.lengths != lists),
+        lambda i: f"has {names.lengths[i]} names for {lists[i]} lists; give one for each",
+        "labellers",
+    )
+    known = np.append(labellers.values, np.array([None]))
+
+    def labeller(rows: RankingRows) -> Texts:
+        named = rows.position < names.lengths[rows.prompt]
+        return known[np.where(named, names.starts[rows.prompt] + rows.position, -1)]
+
+    return [replace(rows, labeller=labeller(rows)) for rows in ballots]
 
 
 def _check_one_of(name: str, alternatives: tuple[str, ...], raw: RawBatch, faults: Faults) -> None:
@@ -276,6 +340,15 @@ def check_lines(name: str, lines: NumberLists, sizes: Ints, faults: Faults) -> N
     """Check the shape and values of a numeric field. `sizes` is each prompt's responses."""
     if name == "embeddings":
         _check_embeddings(lines, sizes, faults)
+    elif name == "verdicts":
+        widths = lines.widths.lengths
+        faults.flag(
+            widths != _VERDICT_VALUES,
+            lambda i: f"has {widths[i]} values; write [judge, first, second, probability]",
+            "verdicts[{}]",
+            lines.prompt[lines.heights.owner],
+            lines.heights.place,
+        )
     elif name != "prompt_embedding":
         _check_shape(name, lines, sizes, faults)
     _check_values(name, lines, faults)

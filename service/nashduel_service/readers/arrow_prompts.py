@@ -7,7 +7,7 @@ columns and validates them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 
@@ -27,7 +27,14 @@ from nashduel_service.readers.json_prompts import (
     SHARES,
     WINNERS_ONLY,
 )
-from nashduel_service.schemas.prompts import FIELD_TYPES, FLAT, NUMBERS, Comparison
+from nashduel_service.schemas.prompts import (
+    FIELD_TYPES,
+    FLAT,
+    NUMBERS,
+    SINGLE_TEXTS,
+    TEXT_LISTS,
+    Comparison,
+)
 
 _IPC_OPTIONS = pa.ipc.IpcReadOptions(
     ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False
@@ -61,7 +68,7 @@ def _is_comparison(kind: pa.DataType) -> bool:
     members = {member.name: member.type for member in kind}
     return (
         len(members) == kind.num_fields
-        and members.keys() | {"weight"} == set(Comparison.model_fields)
+        and members.keys() | {"weight", "labeller"} == set(Comparison.model_fields)
         and _is_number(members.pop("weight", pa.null()))
         and all(map(_is_name, members.values()))
     )
@@ -93,7 +100,7 @@ _LEAVES: dict[frozenset[type], tuple[Callable[[pa.DataType], bool], dict[int, st
     frozenset([float]): (_is_number, {1: "a list of numbers", 2: "a list of lists of numbers"}),
     frozenset([Comparison]): (
         _is_comparison,
-        {1: "a list of structs of a, b, winner and perhaps weight"},
+        {1: "a list of structs of a, b, winner and perhaps weight and labeller"},
     ),
 }
 
@@ -248,7 +255,7 @@ def read_table(table: pa.Table, report: bool) -> Validated:
     count = table.num_rows
     columns = dict(zip(table.column_names, table.columns, strict=True))
     ids = columns.pop("id", None)
-    single = {name: columns.pop(name) for name in ("prompt", "original") if name in columns}
+    single = {name: columns.pop(name) for name in SINGLE_TEXTS if name in columns}
     faults = Faults(np.full(count, None) if ids is None else np.array(_texts(ids), object), report)
     levels = {}
     for name, column in columns.items():
@@ -271,11 +278,15 @@ def read_table(table: pa.Table, report: bool) -> Validated:
     for name, column in single.items():
         prompts = np.asarray(column.is_valid()).nonzero()[0]
         words[name] = by_prompt(np.array(_texts(column), object)[prompts], prompts, 1, count)
-    if said := levels.get("texts"):
+    for said in filter(None, map(levels.get, TEXT_LISTS)):
         said.refuse_nulls(said.items)
         texts = np.array(_texts(said.items), object)
-        words["texts"] = by_prompt(texts, said.prompts, said.segments[0].lengths, count)
+        words[said.name] = by_prompt(texts, said.prompts, said.segments[0].lengths, count)
     raw = RawBatch(faults.ids, names.texts(), given, declared, votes, ranked, lines, words)
+    if who := levels.get("labellers"):
+        labellers = by_prompt(_labellers(who.items), who.prompts, who.segments[0].lengths, count)
+        rankings = list_lengths(columns["rankings"]) if "rankings" in levels else None
+        raw = replace(raw, labellers=labellers, rankings=rankings)
     return validate(raw, faults)
 
 
@@ -287,7 +298,17 @@ def _votes(level: _Level, names: _Names) -> Votes:
     share = np.array([*SHARES.values()])[np.asarray(winner.fill_null(0))]
     weight = np.nan_to_num(_numbers(level, level.member("weight"), ".weight"), nan=1.0)
     (votes,) = level.segments
-    return Votes(level.prompts[votes.owner], votes.place, a, b, share, weight)
+    who = level.member("labeller")
+    labeller = _labellers(who) if who.null_count < len(who) else None
+    return Votes(level.prompts[votes.owner], votes.place, a, b, share, weight, labeller=labeller)
+
+
+def _labellers(names: Any) -> Texts:
+    """Each name as a text that its rows share. A null or an empty one is anonymous."""
+    coded = _texts(names).fill_null("").combine_chunks().dictionary_encode()
+    known = np.array([name or None for name in coded.dictionary.to_pylist()], object)
+    found: Texts = known[np.asarray(coded.indices)]
+    return found
 
 
 def _rankings(level: _Level, names: _Names) -> RankingRows:

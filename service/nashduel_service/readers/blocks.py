@@ -60,7 +60,8 @@ class TableBlock:
         used = {role: name for role, name in headers.items() if not role.startswith(UNUSED)}
         filled = cells.select(pl.any_horizontal(pl.col(*used).is_not_null())).to_series().to_numpy()
         ignored = [name for name in names if name and name not in used.values()]
-        table = RoleTable(cells, rows, headers, texts=match.texts)
+        keeps = match.selection.keeps_labellers
+        table = RoleTable(cells, rows, headers, texts=match.texts, keeps_labellers=keeps)
         layout, table, warnings = reshape(match, table.filter(filled))
         return cls(layout, table, ignored, match.shape.name if match.shape else None, warnings)
 

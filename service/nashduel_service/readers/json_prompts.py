@@ -7,6 +7,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, reduce
 from itertools import chain
 from operator import attrgetter, or_
@@ -22,11 +23,13 @@ from nashduel_service.data.batch import NumberLists, RankingRows, RawBatch, Vote
 from nashduel_service.data.budget import check_limit
 from nashduel_service.data.validate import Faults, Validated, by_prompt, validate
 from nashduel_service.errors import Fault, InputError, shorten
-from nashduel_service.ragged import Ints, Ragged, Segments
+from nashduel_service.ragged import Ints, Ragged, Segments, Texts
 from nashduel_service.schemas.prompts import (
     FIELD_TYPES,
     FLAT,
     NUMBERS,
+    SINGLE_TEXTS,
+    TEXT_LISTS,
     Comparison,
     Name,
     Prompt,
@@ -179,14 +182,21 @@ def read_prompts(
         name: _lines(given[name], values[name], name in FLAT) for name in NUMBERS if name in given
     }
     words = {}
-    for name in ("prompt", "original"):
+    for name in SINGLE_TEXTS:
         if name in given:
             words[name] = by_prompt(np.array(values[name], object), given[name], 1, len(prompts))
-    if "texts" in given:
-        said, segments = np.fromiter(chain(*values["texts"]), object), _segments(values["texts"])
-        words["texts"] = by_prompt(said, given["texts"], segments.lengths, len(prompts))
+
+    def listed(name: str) -> Ragged:
+        items, lengths = np.fromiter(chain(*values[name]), object), _segments(values[name]).lengths
+        return by_prompt(items, given[name], lengths, len(prompts))
+
+    words |= {name: listed(name) for name in TEXT_LISTS if name in given}
     known = np.array(names.texts, object)
     raw = RawBatch(faults.ids, known, given, declared, votes, ranked, lines, words)
+    if "labellers" in given:
+        who, rankings = listed("labellers"), np.array([len(x.rankings or ()) for x in prompts])
+        who = replace(who, values=_labellers(who.values.tolist()))
+        raw = replace(raw, labellers=who, rankings=rankings)
     return validate(raw, faults)
 
 
@@ -216,6 +226,7 @@ def _segments(lists: Sequence[Sequence[Any]]) -> Segments:
 def _votes(prompts: Ints, lists: list[list[Any]], names: _Names) -> Votes:
     segments = _segments(lists)
     votes = list(chain.from_iterable(lists))
+    who = list(map(attrgetter("labeller"), votes))
     return Votes(
         prompts[segments.owner],
         segments.place,
@@ -223,7 +234,14 @@ def _votes(prompts: Ints, lists: list[list[Any]], names: _Names) -> Votes:
         b=names.encode(map(attrgetter("b"), votes)),
         share=np.fromiter(map(SHARES.__getitem__, map(attrgetter("winner"), votes)), float),
         weight=np.fromiter(map(attrgetter("weight"), votes), float),
+        labeller=_labellers(who) if who.count(None) < len(who) else None,
     )
+
+
+def _labellers(names: list[Name | None]) -> Texts:
+    """Each name as a text that its rows share. An empty one is anonymous."""
+    texts = {name: None if name in (None, "") else str(name) for name in set(names)}
+    return np.fromiter(map(texts.__getitem__, names), object, len(names))
 
 
 def _rankings(prompts: Ints, lists: list[list[list[Any]]], names: _Names) -> RankingRows:

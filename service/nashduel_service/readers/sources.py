@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from nashduel_service.data.labellers import without_labellers
+from nashduel_service.data.numbering import number_texts
 from nashduel_service.data.validate import Validated, validate
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import changes
@@ -39,6 +41,7 @@ class Source:
         files: int = 1,
         by_text: bool = False,
         keeps_texts: bool = False,
+        without_labellers: frozenset[str] = frozenset(),
     ) -> None:
         """Read the first block, which shows the layout.
 
@@ -47,7 +50,11 @@ class Source:
             files: How many files it comes from.
             by_text: Calls a prompt by its text even if it has an id, for a model to read.
             keeps_texts: Has the batches carry the texts and messages, for an output.
+            without_labellers: Whose votes to leave out. The blocks must have their labellers.
         """
+        self._without = without_labellers
+        self.left_out = 0
+        """Their rows, of those read so far."""
         self.files, self._by_text, self._keeps_texts = files, by_text, keeps_texts
         first = next(blocks)
         self.layout = _name(first)
@@ -111,6 +118,11 @@ class Source:
         for warning in block.warnings:
             summary.warn(warning)
         table = self._identify(block.table)
+        if self._without and "labeller" in table.headers:
+            names, index = number_texts(table.text("labeller"))
+            theirs = names.is_in(self._without).to_numpy()[index]
+            self.left_out += int(theirs.sum())
+            table = table.filter(~theirs)
         self._added |= carried.COLUMNS.intersection(table.cells.columns)
         table = check_cells(table, block.layout.optional, has_prompt(table.headers))
         known = summary.columns.get("prompt", [])
@@ -132,6 +144,9 @@ class Source:
             block = replace(block, prompts=frame.drop(unread))
         prompts = _validate_prompts(block, report)
         batch = carried.of_prompts(prompts.batch, self._keeps_texts)
+        if self._without:
+            whole, batch = batch, without_labellers(batch, self._without)
+            self.left_out += whole.values - batch.values
         for kind, names in (("response", batch.responses.values), ("prompt", batch.ids)):
             distinct = pl.Series(list(dict.fromkeys(names.tolist())), dtype=pl.String)
             self._lookalikes.check(kind, distinct)
@@ -143,7 +158,9 @@ def read_rows(
 ) -> Validated:
     """Validate a table of whole prompts. With `report`, a bad prompt does not raise."""
     cells = Cells(table, report)
-    raw = replace(layout.read(cells), carry=partial(carried.of_table, cells, keeps_texts))
+    raw = layout.read(cells)
+    texts = {**raw.texts, **carried.for_the_judge(cells)}
+    raw = replace(raw, texts=texts, carry=partial(carried.of_table, cells, keeps_texts))
     prompts = validate(raw, cells.faults)
     # Prompts are numbered as they first appear.
     first_rows = table.rows[changes(np.maximum.accumulate(cells.prompt))]

@@ -77,6 +77,8 @@ class RoleTable:
     """False for CSV and sheets, in which an empty text and a missing one look the same."""
     lookalikes: Lookalikes | None = None
     """Checks the names that are read from the table."""
+    keeps_labellers: bool = False
+    """Whether the batch is to say who voted, and how long the responses are."""
 
     @classmethod
     def join(cls, tables: Sequence[Self]) -> Self:

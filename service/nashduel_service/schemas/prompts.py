@@ -6,7 +6,7 @@ is too slow for them.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sys import float_info
 from typing import Annotated, Any, Literal
 
@@ -134,11 +134,31 @@ PROMPT_EMBEDDING = NumberRange(-MAX_WEIGHT, MAX_WEIGHT, "The prompt's own, besid
 FLAT = {**VECTORS, "prompt_embedding": PROMPT_EMBEDDING}
 
 
-NUMBERS = {"scores": SCORES, **MATRICES, **FLAT, "embeddings": EMBEDDINGS}
+# What judges that the caller ran have said. They are no form: an operation turns them into one.
+JUDGEMENTS = {
+    "judge_scores": replace(
+        SCORES,
+        description="One list for each judge of the option `panel` that gives scores, with a "
+        "score for each response. Null is a failure.",
+    ),
+    "verdicts": NumberRange(
+        0,
+        MAX_WEIGHT,
+        "Rows of `[judge, first, second, probability]`: the judge's index in the option `panel`, "
+        "two responses' indices in the order shown, and the chance that the first is better.",
+    ),
+}
+
+
+NUMBERS = {"scores": SCORES, **MATRICES, **FLAT, "embeddings": EMBEDDINGS, **JUDGEMENTS}
 
 
 # The ways to give preferences. A prompt uses one.
 FORMS = ("rankings", "comparisons", *MATRICES, "scores", "texts")
+# The fields that hold one text, and those that hold a list of them.
+SINGLE_TEXTS = ("prompt", "rubric", "reference_answer", "original")
+SAMPLE_LISTS = ("samples", "baseline_texts")
+TEXT_LISTS = ("texts", *SAMPLE_LISTS)
 
 
 class _Input(BaseModel):
@@ -151,6 +171,8 @@ class Comparison(_Input):
     winner: Literal["a", "b", "tie"]
     """The side that won."""
     weight: float = Field(1.0, ge=WEIGHT.low, le=WEIGHT.high, description=WEIGHT.description)
+    labeller: Name | None = None
+    """Who voted. `a` is the side that they saw first."""
 
 
 class _NonNumericFields(_Input):
@@ -160,16 +182,27 @@ class _NonNumericFields(_Input):
     prompt: str | None = None
     """The prompt's text, for the judge."""
     texts: Annotated[list[str], Field(max_length=MAX_RESPONSES)] | None = None
-    """Each response's text, if the service has a judge. Equal texts are judged once, and tie."""
+    """Each response's text, for a judge or as samples. Equal texts are judged once, and tie."""
+    rubric: str | None = None
+    """What the judge should look for in this prompt's responses."""
+    reference_answer: str | None = None
+    """A correct answer, which only the judge sees."""
+    samples: Annotated[list[str], Field(max_length=MAX_RESPONSES)] | None = None
+    """For `diversity`: a checkpoint's generations, beside preferences among other responses."""
+    baseline_texts: Annotated[list[str], Field(max_length=MAX_RESPONSES)] | None = None
+    """For `diversity`: another checkpoint's generations, to compare with."""
     rankings: list[list[Name | list[Name]]] | None = None
     """Each ranking lists responses from best to worst. An inner list is a tie."""
     comparisons: list[Comparison] | None = None
+    labellers: list[Name | None] | None = None
+    """Who gave each of `rankings`, or each list of `scores`. Null is anonymous."""
     original: str | None = None
     """Where `nashduel judge` keeps a file's chat messages and models' names. REST ignores it."""
 
 
 def _numbers(name: str, rule: NumberRange) -> Any:
-    number: Any = float if rule is SCORES else Annotated[float, Field(ge=rule.low, le=rule.high)]
+    bounded = Annotated[float, Field(ge=rule.low, le=rule.high)]
+    number: Any = float if rule.high == SCORES.high else bounded
     line: Any = list[number | None] if rule.nullable else list[number]
     values: Any = line if name in FLAT else list[line]
     return values | None, Field(None, description=rule.description)

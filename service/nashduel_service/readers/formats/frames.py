@@ -20,15 +20,15 @@ from nashduel_service.readers.layouts.recognise import (
     recognise,
     unrecognised,
 )
-from nashduel_service.readers.layouts.roles import Selection
+from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, Selection
 from nashduel_service.readers.layouts.unused import UNUSED, check_beside_prompts, is_harmless
 from nashduel_service.readers.table import size_in_memory
-from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS
+from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS, SAMPLE_LISTS
 
 _ROWS_A_BLOCK = 2**17
 _LONG_ROWS_A_BLOCK = 2**13
 _ROWS_SAMPLED = 64
-_FOR_A_JUDGE = ("prompt", "prompt_embedding", "texts")
+_FOR_A_JUDGE = ("prompt", "prompt_embedding", "texts", *FOR_THE_JUDGE)
 
 
 def read_parquet(file: IO[bytes], reading: ReadOptions) -> Iterator[Block]:
@@ -107,8 +107,16 @@ def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
     marks, unused = PROMPT_FIELDS.intersection(names) - {"texts"}, set(_FOR_A_JUDGE)
     if selection.needs_texts or not marks:
         unused = {"texts"} if marks.intersection(FORMS) else set()
+    if not selection.needs_texts:
+        unused.update(FOR_THE_JUDGE)
     if selection.keeps_texts:
         unused.discard("prompt")
+    if selection.samples:
+        unused.discard("texts")
+    else:
+        unused.update(SAMPLE_LISTS)
+    if not selection.reads_labellers:
+        unused.add("labellers")
     unused.update(selection.ignored)
     if selection.needs_texts:
         check_beside_prompts(

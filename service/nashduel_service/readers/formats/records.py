@@ -18,6 +18,7 @@ from nashduel_service.readers.formats.unpack import TextReader
 from nashduel_service.readers.json_prompts import split_request, well_formed
 from nashduel_service.readers.layouts.identity import is_prompt
 from nashduel_service.readers.layouts.recognise import recognise, unrecognised
+from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE
 from nashduel_service.readers.layouts.unused import UNUSED
 
 Texts = Sequence[msgspec.Raw | bytes]
@@ -107,7 +108,7 @@ def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: ReadOpti
         if {list, dict}.isdisjoint(map(type, values)):
             return pl.Series(values, dtype=pl.String, strict=False)
         structured = role in match.texts or role in match.paths or role in reading.selection.usual
-        if not (structured or is_prompt(role) or role.startswith(UNUSED)):
+        if not (structured or is_prompt(role) or role.startswith((UNUSED, *FOR_THE_JUDGE))):
             first = next(i for i, value in enumerate(values) if isinstance(value, list | dict))
             raise InputError(Fault("must be a text or a number", key, row=int(rows[first])))
         # As bytes, so that a list is not mistaken for a text that looks like one.

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import Batch, Carried
-from nashduel_service.errors import Fault, InputError
+from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts
 from nashduel_service.readers.layouts import identity
 from nashduel_service.readers.layouts.cells import Cells
-from nashduel_service.readers.layouts.roles import TEXT_HEADERS, plain
+from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, TEXT_HEADERS, plain
 
 _BOTH_BAD = ("tiebothbad", "bothbad", "botharebad", "equallybad", "neither")
 _OF_PROMPTS = Carried.PROMPT_ID, Carried.PROMPT_MESSAGES, Carried.TOOLS
@@ -42,9 +42,10 @@ def of_table(cells: Cells, keeps_texts: bool, responses: Ragged, codes: Ints) ->
     models = [f"name_{role}" for role in roles]
     if all(map(cells.has, models)):
         found[Carried.MODEL] = mentions.least(pl.concat(map(cells.text, models)))
+    if keeps_texts or table.keeps_labellers:
+        found[Carried.RESPONSE_TEXT] = responses
     if not keeps_texts:
         return found
-    found[Carried.RESPONSE_TEXT] = responses
     messages = list(map(identity.messages_column, roles))
     if all(column in table.cells for column in messages):
         listed = pl.concat(table.cells[column] for column in messages)
@@ -64,6 +65,24 @@ def _of_prompts(cells: Cells) -> dict[str, Ragged]:
         columns[Carried.PROMPT_ID] = cells.text("prompt")
     found = {name: _first_filled(x, cells.prompt, len(ones)) for name, x in columns.items()}
     return {name: Ragged(values, ones) for name, values in found.items()}
+
+
+def for_the_judge(cells: Cells) -> dict[str, Ragged]:
+    """Each prompt's rubric and reference answer. One of its rows is enough to give them."""
+    return {role: _one_text(cells, role) for role in FOR_THE_JUDGE if cells.has(role)}
+
+
+def _one_text(cells: Cells, role: str) -> Ragged:
+    column = cells.text(role)
+    found = _first_filled(column, cells.prompt, len(cells.ids))
+    own = pl.Series(found.tolist(), dtype=pl.String).gather(cells.prompt)
+    header = quote(cells.table.headers[role])
+    cells.flag(
+        ((column != "") & column.ne_missing(own)).to_numpy(),
+        lambda _: f"column {header} differs within this prompt; give a prompt one {role}",
+    )
+    given = found != np.array(None)
+    return Ragged(found[given], Segments(given.astype(np.int64)))
 
 
 def _first_filled(column: pl.Series, owner: Ints, count: int) -> Texts:

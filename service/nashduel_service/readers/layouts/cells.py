@@ -46,6 +46,19 @@ class Cells:
         """Sorts the rows by prompt."""
         return self.prompt.argsort(kind="stable")
 
+    @cached_property
+    def labeller(self) -> Texts | None:
+        """Who gave each row, if that is wanted and known. An empty cell is anonymous."""
+        if not (self.table.keeps_labellers and self.has("labeller")):
+            return None
+        names, index = number_texts(self.text("labeller"))
+        self._warn_of_lookalikes("labeller", names)
+        found: Texts = names.replace("", None).to_numpy()[index]
+        return found
+
+    def labeller_of(self, rows: Ints) -> Texts | None:
+        return None if self.labeller is None else self.labeller[rows]
+
     def has(self, role: str) -> bool:
         return role in self.table.headers
 

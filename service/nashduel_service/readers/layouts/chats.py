@@ -124,7 +124,7 @@ def is_plain(table: RoleTable, role: str) -> bool:
     column = table.cells[role]
     if column.dtype == pl.String:
         return not (column.str.starts_with("[") | column.str.starts_with("{")).any()
-    return not _is_structured(column)
+    return not is_structured(column)
 
 
 def holds_bytes(column: pl.Series) -> bool:
@@ -139,7 +139,7 @@ def read(table: RoleTable, role: str, speaker: str) -> Dialogue:
         # The bytes of an image have no JSON.
         digest = column.hash().cast(pl.String).zip_with(column.is_not_null(), pl.Series([""]))
         return Dialogue.of(digest, speaker)
-    if speaker != "user" and _is_structured(column):
+    if speaker != "user" and is_structured(column):
         encoded = to_json(column).replace(["[]", "{}", '""'], None)
         if speaker == "tools" or not encoded.str.contains(_MESSAGES_IN_JSON).all():
             return Dialogue.of(encoded.fill_null(""), speaker)
@@ -150,7 +150,7 @@ def read(table: RoleTable, role: str, speaker: str) -> Dialogue:
 
 def with_paired_turns(history: Dialogue, column: pl.Series) -> Dialogue:
     """Alpaca's `history` lists pairs of a question and its answer, which are two messages each."""
-    if not _is_structured(column) or not (encoded := to_json(column)).str.contains(_PAIRS).all():
+    if not is_structured(column) or not (encoded := to_json(column)).str.contains(_PAIRS).all():
         return history
 
     def messages() -> pl.Series:
@@ -186,7 +186,7 @@ def turns(table: RoleTable, role: str, has_prompt: bool = True) -> pl.Series | N
     if is_plain(table, role):
         return None
     column, header = table.cells[role], quote(table.headers[role])
-    if _is_structured(column):
+    if is_structured(column):
         column = to_json(column)
     else:
         if not has_prompt:
@@ -223,7 +223,7 @@ def _listed(chats: pl.Series) -> pl.Series:
 
 def _between(column: pl.Series, start: pl.Series | int, end: pl.Series) -> pl.Series:
     """Some of each row's messages in a column of chats, as JSON objects between commas."""
-    chats = _listed(to_json(column) if _is_structured(column) else column).fill_null("[]")
+    chats = _listed(to_json(column) if is_structured(column) else column).fill_null("[]")
     rows = pl.select(
         pl.lit(chats),
         start=pl.lit(start),
@@ -282,7 +282,7 @@ def tools_to_json(column: pl.Series) -> pl.Series:
     return to_json(column).replace(["[]", "{}", '""', '"[]"'], None)
 
 
-def _is_structured(column: pl.Series) -> bool:
+def is_structured(column: pl.Series) -> bool:
     """A column of JSON records that has lists or objects in it arrives as their JSON, in bytes."""
     if column.dtype == pl.Binary:
         return bool((column.bin.starts_with(b"[") | column.bin.starts_with(b"{")).any())
@@ -316,7 +316,9 @@ def one_pair_a_row(table: RoleTable) -> RoleTable:
     """Where `chosen` or `rejected` is a list of texts, each chosen beats each rejected."""
     if "chosen" not in table.headers:
         return table
-    lists = {role: found for role in SIDES if (found := _texts(table.cells[role])) is not None}
+    lists = {
+        role: found for role in SIDES if (found := listed_texts(table.cells[role])) is not None
+    }
     if not lists:
         return table
     pairs = np.ones(len(table.rows), np.int64)
@@ -337,7 +339,7 @@ def join_listed_turns(table: RoleTable, asked: Sequence[str]) -> RoleTable:
     joined = {
         role: _join(found.list.eval(f"{speaker}: " + pl.element().fill_null("")), speaker)
         for role, speaker in speakers.items()
-        if (found := _texts(table.cells[role])) is not None
+        if (found := listed_texts(table.cells[role])) is not None
     }
     return replace(table, cells=table.cells.with_columns(**joined)) if joined else table
 
@@ -353,7 +355,7 @@ def listed_turns_as_messages(table: RoleTable, asked: str) -> list[pl.Series] | 
     # Arena's CSV has the lists as JSON texts. Its models' names tell it from a task about lists.
     if "name_a" in table.headers and all(map(_lists_texts_in_json, columns)):
         columns = [x.str.replace_all(_SURROGATES, "${1}").cast(pl.Binary) for x in columns]
-    lists = [x for column in columns if (x := _texts(column)) is not None]
+    lists = [x for column in columns if (x := listed_texts(column)) is not None]
     if len(lists) < 3:
         return None
     questions, *sides = ([turns or [] for turns in found.to_list()] for found in lists)
@@ -387,11 +389,11 @@ def first_turns(chats: pl.Series, count: Floats) -> pl.Series:
     return chats.list.head(pl.lit(np.bincount(rows.owner[kept], minlength=len(rows))))
 
 
-def _texts(column: pl.Series) -> pl.Series | None:
+def listed_texts(column: pl.Series) -> pl.Series | None:
     """A column as lists of texts, if that is what it holds."""
     if isinstance(column.dtype, pl.List | pl.Array):
         return None if column.dtype.inner.is_nested() else column.cast(pl.List(pl.String))
-    if column.dtype != pl.Binary or not _is_structured(column):
+    if column.dtype != pl.Binary or not is_structured(column):
         return None
     encoded = to_json(column)
     if encoded.str.contains(r"^(\{|\[[\[{])").any():

@@ -22,6 +22,7 @@ from nashduel_service.readers.layouts.chats import BREAK, Dialogue
 from nashduel_service.readers.layouts.roles import (
     ID_WORDS,
     NAME_HEADERS,
+    PEOPLE,
     ROLES,
     TEXT_HEADERS,
     TEXT_WORDS,
@@ -62,6 +63,8 @@ def usual_headers(selection: Selection) -> Mapping[str, tuple[str, ...]]:
         for role, texts in TEXT_HEADERS.items():
             names = [name for name in NAME_HEADERS[role] if name not in ("winner", "loser", "item")]
             usual[role] = (*names, *texts, *NAME_HEADERS[role])
+    if selection.reads_labellers:
+        usual["labeller"] = (*ROLES["labeller"], *PEOPLE)
     return usual | dict(selection.usual)
 
 

@@ -15,6 +15,7 @@ import polars as pl
 
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import Ints
+from nashduel_service.readers.layouts.roles import plain
 from nashduel_service.readers.table import RoleTable
 
 Path: TypeAlias = tuple[str, ...]
@@ -51,6 +52,18 @@ def extract(table: RoleTable, paths: Mapping[str, Path]) -> RoleTable:
     return replace(table, cells=cells.with_columns(**fields), rows=walk.rows)
 
 
+def field_beside(table: RoleTable, role: str, path: Path, names: Sequence[str]) -> Path | None:
+    """The innermost field on the way to a role's own that has one of these names."""
+    walk = _Walk(table.rows, {path[:1]: table.cells[role]})
+    walk.visit(path)
+    for end in range(len(path) - 1, 0, -1):
+        keys = {plain(key): key for key in walk.keys.get(path[:end], ())}
+        for name in map(plain, names):
+            if name in keys and keys[name] != path[end]:
+                return (*path[:end], keys[name])
+    return None
+
+
 class _Walk:
     """The columns and fields that have been reached, all with the same rows."""
 
@@ -60,6 +73,8 @@ class _Walk:
         """The row of the table that each row comes from."""
         self.expanded: Path = ()
         """The innermost list whose elements are the rows."""
+        self.keys: dict[Path, list[str]] = {}
+        """The fields of each object that has been entered."""
 
     def visit(self, path: Path) -> None:
         if path in self.nodes:
@@ -103,12 +118,12 @@ class _Walk:
         if column.null_count() == len(column):
             return pl.repeat(None, len(column), dtype=pl.String, eager=True)
         if isinstance(column.dtype, pl.Struct):
-            keys = column.struct.fields
+            keys = self.keys[path] = column.struct.fields
             if key in keys:
                 return column.struct.field(key)
         elif column.dtype in (pl.Binary, pl.String):
             objects = self._decode(column.cast(pl.Binary), path, _OBJECT.decode)
-            keys = list(dict.fromkeys(chain.from_iterable(filter(None, objects))))
+            keys = self.keys[path] = list(dict.fromkeys(chain.from_iterable(filter(None, objects))))
             if key in keys:
                 return _as_column([found and found.get(key) for found in objects])
         else:

@@ -52,7 +52,7 @@ def as_votes(cells: Cells, names: Texts, a: Ints, b: Ints, share: Floats) -> Raw
         weight = np.where(unknown, 0, weight)
     order = cells.order
     columns: tuple[Any, ...] = cells.prompt, cells.table.rows, a, b, share, weight
-    votes = Votes(*(column[order] for column in columns))
+    votes = Votes(*(column[order] for column in columns), labeller=cells.labeller_of(order))
     return RawBatch(cells.ids, names, {"comparisons": np.arange(len(cells.ids))}, votes=votes)
 
 
@@ -138,8 +138,10 @@ def read_counts(cells: Cells) -> RawBatch:
     kept[:, 0] = True
     place, outcome = kept.nonzero()
     row, share = order[place], np.array([_COUNT_SHARES[role] for role in roles])[outcome]
-    votes = Votes(cells.prompt[row], cells.table.rows[row], a[row], b[row], share, counts[kept])
-    return RawBatch(cells.ids, names, {"comparisons": np.arange(len(cells.ids))}, votes=votes)
+    place = cells.prompt[row], cells.table.rows[row]
+    votes = Votes(*place, a[row], b[row], share, counts[kept], labeller=cells.labeller_of(row))
+    given = {"comparisons": np.arange(len(cells.ids))}
+    return RawBatch(cells.ids, names, given, votes=votes, a_first=False)
 
 
 def _count(cells: Cells, role: str) -> Floats:
@@ -154,7 +156,7 @@ def read_choices(cells: Cells) -> RawBatch:
     """Each row is one vote for `chosen`, or its `probability` of one."""
     names, (chosen, rejected) = cells.names("chosen", "rejected")
     share = probabilities(cells) if cells.has("probability") else np.ones(len(chosen))
-    return as_votes(cells, names, chosen, rejected, share)
+    return replace(as_votes(cells, names, chosen, rejected, share), a_first=False)
 
 
 def read_scored_pairs(cells: Cells) -> RawBatch:
@@ -179,6 +181,10 @@ def _as_rankings(cells: Cells, sides: Ints, scores: Floats) -> RankingRows | Non
     labels, label = number_texts(cells.text("ranking"))
     cells.flag_empty("ranking", cells.table.cells["ranking"].is_null().to_numpy())
     ranking = np.unique(cells.prompt * len(labels) + label, return_inverse=True)[1]
+    if (who := cells.labeller) is not None:
+        some_row = np.unique(ranking, return_index=True)[1][ranking]
+        if (who != who[some_row]).any():
+            return None
     mentions = (ranking * (sides.max(initial=0) + 1) + sides).T.ravel()
     _, first, mark = np.unique(mentions, return_index=True, return_inverse=True)
     score, (a, b) = scores.T.ravel(), np.sort(mark.reshape(-1, 2)).T
@@ -191,9 +197,8 @@ def _as_rankings(cells: Cells, sides: Ints, scores: Floats) -> RankingRows | Non
     first = first[np.lexsort((first, start[first // 2], cells.prompt[first // 2]))]
     row = first // 2
     ballot = changes(ranking[row]).cumsum()
-    return RankingRows(
-        cells.prompt[row], cells.table.rows[row], ballot, sides.T.ravel()[first], score[first]
-    )
+    place, who = (cells.prompt[row], cells.table.rows[row]), cells.labeller_of(row)
+    return RankingRows(*place, ballot, sides.T.ravel()[first], score[first], labeller=who)
 
 
 def probabilities(cells: Cells) -> Floats:
@@ -207,6 +212,8 @@ def read_judgements(cells: Cells) -> RawBatch:
     """Each prompt's matrix of probabilities, with the mean where a pair comes again."""
     names, (a, b) = cells.names("a", "b")
     raw = as_votes(cells, names, a, b, probabilities(cells))
+    if cells.labeller is not None:
+        return raw  # A matrix would lose who said what.
     assert raw.votes is not None
     check_weights(raw.votes, cells.faults)
     votes = reassign_self_comparisons(raw.votes, len(cells.ids))

@@ -11,7 +11,15 @@ from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.nested import Path, split_path
 from nashduel_service.readers.layouts.pairs import read_counts, read_votes
 from nashduel_service.readers.layouts.responses import read_ballots
-from nashduel_service.readers.layouts.roles import EXTRA, RESPONSE_FIELDS, ROLES, Selection, plain
+from nashduel_service.readers.layouts.roles import (
+    EXTRA,
+    FOR_THE_JUDGE,
+    PEOPLE,
+    RESPONSE_FIELDS,
+    ROLES,
+    Selection,
+    plain,
+)
 from nashduel_service.readers.layouts.shapes import SHAPES, Shape
 from nashduel_service.schemas.prompts import FORMS
 
@@ -40,6 +48,10 @@ class Layout:
         short = self.any_of[:1] if set(self.any_of).isdisjoint(roles) else ()
         return [role for role in (*self.required, *short) if role not in roles]
 
+    @property
+    def is_of_pairs(self) -> bool:
+        return "response" not in self.required
+
     def is_countable(self, roles: Collection[str]) -> bool:
         """Whether equal rows can be one row with more weight."""
         return "weight" in self.optional and "ranking" not in roles
@@ -58,6 +70,7 @@ class LayoutMatch(NamedTuple):
     outcomes: Mapping[str, str] = {}
     """The user's own."""
     shape: Shape | None = None
+    selection: Selection = Selection()
 
     @property
     def for_a_judge(self) -> bool:
@@ -167,6 +180,7 @@ def _match(
     if not all(_find(name, headers) for name in selection.prompt):
         return None
     extra = [role for role in candidates if role.startswith(EXTRA)]
+    extra += (x for x in FOR_THE_JUDGE if x in selection.named or selection.purpose == "judge")
     marked = not PROMPT_FIELDS.isdisjoint(headers)
     if marked and "response" not in selection.named and "response" in candidates:
         # A whole prompt's row may carry one of its completions along.
@@ -175,6 +189,8 @@ def _match(
         roles = [
             role for role in (*layout.required, *layout.optional, *extra) if role in candidates
         ]
+        if "labeller" in selection.named.keys() & candidates and layout.is_of_pairs:
+            roles.append("labeller")
         if selection.named.keys() <= set(roles) and not layout.lacking(roles):
             columns = {role: _only(role, candidates[role], headers) for role in roles}
             return _complete(layout, columns, headers, selection)
@@ -191,6 +207,8 @@ def _complete(
     for side in ("a", "b", "response", "chosen", "rejected"):
         if side not in texts and f"name_{side}" not in selection.named:
             columns.pop(f"name_{side}", None)
+    if selection.reads_labellers and (layout.is_of_pairs or "labeller" in columns):
+        _find_labeller(columns, headers, selection)
     # A leaderboard's cluster may be a part of the prompt as well.
     taken = {index for role, index in columns.items() if role in ROLES}
     free = {
@@ -211,7 +229,16 @@ def _complete(
     columns |= {role: index for role, index in suspects.items() if role}
     if selection.purpose == "judge" and layout != RESPONSES:
         layout = replace(layout, read=TEXTS.read)
-    return LayoutMatch(layout, columns, frozenset(texts))
+    return LayoutMatch(layout, columns, frozenset(texts), selection=selection)
+
+
+def _find_labeller(columns: dict[str, int], headers: Sequence[str], selection: Selection) -> None:
+    """Make `labeller` the column of people. A ranking's id, which can play that role, is no one."""
+    usual = _candidates(headers, replace(selection, usual={**selection.usual, "labeller": PEOPLE}))
+    if columns.pop("labeller", None) is not None and "response" in columns and "ranking" in usual:
+        columns["ranking"] = _only("ranking", usual["ranking"], headers)
+    if "labeller" in usual:
+        columns["labeller"] = _only("labeller", usual["labeller"], headers)
 
 
 def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputError:
@@ -224,7 +251,8 @@ def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputEr
         if not _find(name, headers) and _root(name, headers) is None:
             use = f" for the role {role}" * (role in ROLES)
             return InputError(f"there is no column {quote(name)}{use}; {found}")
-    own = {role for role in selection.named if not role.startswith(EXTRA)}
+    anywhere = (EXTRA, "labeller", *FOR_THE_JUDGE)
+    own = {role for role in selection.named if not role.startswith(anywhere)}
     usable = [
         layout
         for layout in LAYOUTS

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import NumberLists, RankingRows, RawBatch
-from nashduel_service.data.numbering import repeats
+from nashduel_service.data.numbering import number_texts, repeats
 from nashduel_service.ragged import (
     Flags,
     Floats,
@@ -21,7 +21,17 @@ from nashduel_service.schemas.prompts import VECTORS
 
 def read_ballots(cells: Cells) -> RawBatch:
     """A labeller's rows within one prompt are one ranking, or one list of ratings."""
-    return _read_ballots(cells, cells.names("labeller")[1][0])
+    if not cells.has("ranking"):
+        return _read_ballots(cells, cells.names("labeller")[1][0])
+    ballot = cells.names("ranking")[1][0]
+    if cells.has("labeller"):
+        names, labeller = number_texts(cells.text("labeller"))
+        ballot = np.unique(ballot * len(names) + labeller, return_inverse=True)[1]
+    return _read_ballots(cells, ballot)
+
+
+def _names_ballots(cells: Cells) -> bool:
+    return cells.has("labeller") or cells.has("ranking")
 
 
 def read_lists(cells: Cells) -> RawBatch:
@@ -42,7 +52,7 @@ def _read_ballots(cells: Cells, labeller: Ints) -> RawBatch:
     if np.isnan(score).any():
         order = order[~_only_unrated(cells, cells.prompt * len(names) + response, score)[order]]
     if cells.has("name_response") or (
-        "response" in cells.table.texts and not cells.has("labeller")
+        "response" in cells.table.texts and not _names_ballots(cells)
     ):
         score, merged = _merge_equal_texts(cells, key * len(names) + response, score, order)
         order = order[~merged[order]]
@@ -51,9 +61,8 @@ def _read_ballots(cells: Cells, labeller: Ints) -> RawBatch:
     first = order[ballots.starts]
     order = order[ballots.elements(np.lexsort((first, cells.prompt[first])))]
     ballot = changes(key[order]).cumsum()
-    ranked = RankingRows(
-        cells.prompt[order], cells.table.rows[order], ballot, response[order], score[order]
-    )
+    place, who = (cells.prompt[order], cells.table.rows[order]), cells.labeller_of(order)
+    ranked = RankingRows(*place, ballot, response[order], score[order], labeller=who)
     return RawBatch(cells.ids, names, {"rankings": np.arange(len(cells.ids))}, ranked=ranked)
 
 
@@ -64,7 +73,7 @@ def _merge_equal_texts(cells: Cells, key: Ints, score: Floats, rows: Ints) -> tu
         The scores, and which of `rows` were merged into an earlier one.
     """
     # Without a labeller, a repeat cannot be a second ranking that lacks an id of its own.
-    name = cells.text("name_response") if cells.has("labeller") else np.arange(len(key))
+    name = cells.text("name_response") if _names_ballots(cells) else np.arange(len(key))
     frame = pl.DataFrame({"key": key, "score": score, "name": name})
     of_several = pl.col("name").n_unique().over("key") == pl.len().over("key")
     mean, later = frame.select(
@@ -110,7 +119,7 @@ def read_texts(cells: Cells) -> RawBatch:
     names, columns = cells.names(*roles)
     prompt, response = cells.prompt[cells.order].repeat(len(roles)), columns.T[cells.order].ravel()
     again = repeats(prompt * len(names) + response)
-    if len(roles) == 1 and not cells.has("labeller"):
+    if len(roles) == 1 and not _names_ballots(cells):
         cells.dropped += int(again.sum())
     prompts = np.arange(len(cells.ids))
     declared = Ragged(

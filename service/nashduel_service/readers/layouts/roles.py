@@ -70,6 +70,12 @@ NAME_HEADERS: Mapping[str, tuple[str, ...]] = {
 }
 """The columns that hold a response's name, or that of the model that wrote it."""
 
+_WHO = "labeller", "labeler", "annotator", "judge", "worker", "voter", "rater", "reviewer"
+PEOPLE = (*(who + end for who in _WHO for end in ("", "_id", "_name")), "completed_by", "user_id")
+"""The columns and nested fields that say who voted."""
+FOR_THE_JUDGE = ("rubric", "reference_answer")
+"""The roles that any table may have for a judge, each with one text a prompt."""
+
 # Where a table has several of a role's names, the earliest here is taken.
 ROLES: Mapping[str, tuple[str, ...]] = {
     "prompt": (),  # All of its columns are taken; see `identity`.
@@ -91,6 +97,7 @@ ROLES: Mapping[str, tuple[str, ...]] = {
     "rank": ("rank",),
     "score": ("score",),
     **{role: (role, name) for role, name in RESPONSE_FIELDS.items()},
+    **{role: (role,) for role in FOR_THE_JUDGE},
 }
 
 
@@ -111,6 +118,12 @@ class Selection:
     """Whether to take every column and no layout, to show a table that fits none."""
     keeps_texts: bool = False
     """Whether the output has the texts and messages, so that they must be carried along."""
+    keeps_labellers: bool = False
+    """Whether to read who voted. Equal votes by different labellers then cannot be merged."""
+    without_labellers: frozenset[str] = frozenset()
+    """Whose rows to leave out."""
+    samples: bool = False
+    """Whether the input may be a checkpoint's samples, with no preferences."""
 
     @classmethod
     def of(
@@ -138,6 +151,10 @@ class Selection:
     @property
     def names_a_role(self) -> bool:
         return bool(self.named or self.prompt)
+
+    @property
+    def reads_labellers(self) -> bool:
+        return self.keeps_labellers or bool(self.without_labellers)
 
     @property
     def needs_texts(self) -> bool:

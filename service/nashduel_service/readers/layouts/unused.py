@@ -156,7 +156,7 @@ def _side(header: str, roles: Collection[str]) -> str | None:
 
 
 def _kind_of_verdict(name: str, roles: Collection[str]) -> str | None:
-    if "response" in roles and "labeller" not in roles:
+    if "response" in roles and {"labeller", "ranking"}.isdisjoint(roles):
         return None
     is_sum = "wins_a" in roles or (name == "total" and not {"winner", "chosen"} & {*roles})
     if _COUNT.fullmatch(name) and ("weight" in name or not is_sum):
@@ -345,7 +345,8 @@ def _groups_rows(frame: pl.DataFrame) -> bool:
 
     sides = [pl.col(role).hash() for role in ("a", "b", "chosen", "rejected") if role in frame]
     if not sides:
-        shared = is_shared(pl.col("labeller" if "labeller" in frame else "response"))
+        unit = next(role for role in ("ranking", "labeller", "response") if role in frame)
+        shared = is_shared(pl.col(unit))
         return bool(frame.select(shared.mean() > 0.5).item())
     pair = sides[0] // 2 + sides[1] // 2
     of_neither_side = is_shared(sides[0]).any() & is_shared(sides[1]).any()
