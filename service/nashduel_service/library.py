@@ -43,6 +43,12 @@ class Input:
     outcomes: Outcomes = field(default_factory=dict)
     keeps_texts: bool = False
     """Whether the output has the texts and messages."""
+    keeps_labellers: bool = False
+    """Whether the batches say who voted."""
+    without_labellers: frozenset[str] = frozenset()
+    """Whose votes to leave out."""
+    samples: bool = False
+    """Whether it may be a checkpoint's samples, with no preferences."""
 
     @cached_property
     def shards(self) -> Shards:
@@ -51,13 +57,24 @@ class Input:
     @property
     def reading(self) -> ReadOptions:
         chosen = Selection.of(self.columns, self.purpose, self.outcomes)
-        chosen = replace(chosen, keeps_texts=self.keeps_texts)
+        chosen = replace(
+            chosen,
+            keeps_texts=self.keeps_texts,
+            keeps_labellers=self.keeps_labellers,
+            without_labellers=self.without_labellers,
+            samples=self.samples,
+        )
         return ReadOptions(chosen, self.encoding, advance=partial(self.progress, "Reading"))
 
     def open(self) -> Source:
         self.reading.selection.check_roles()
         blocks = self.shards.blocks(self.reading)
-        return Source(blocks, len(self.shards.files), keeps_texts=self.keeps_texts)
+        return Source(
+            blocks,
+            len(self.shards.files),
+            keeps_texts=self.keeps_texts,
+            without_labellers=self.without_labellers,
+        )
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ class Comparison(TypedDict):
     b: str | int
     winner: Literal["a", "b", "tie"]
     weight: NotRequired[float]
+    labeller: NotRequired[str | int | None]
 
 
 class Prompt(TypedDict):
@@ -25,8 +26,13 @@ class Prompt(TypedDict):
     responses: NotRequired[Array[str | int] | None]
     prompt: NotRequired[str | None]
     texts: NotRequired[Array[str] | None]
+    rubric: NotRequired[str | None]
+    reference_answer: NotRequired[str | None]
+    samples: NotRequired[Array[str] | None]
+    baseline_texts: NotRequired[Array[str] | None]
     rankings: NotRequired[Array[Array[str | int | Array[str | int]]] | None]
     comparisons: NotRequired[Array[Comparison] | None]
+    labellers: NotRequired[Array[str | int | None] | None]
     original: NotRequired[str | None]
     scores: NotRequired[Array[Array[float | None]] | None]
     wins: NotRequired[Array[Array[float]] | None]
@@ -42,6 +48,8 @@ class Prompt(TypedDict):
     disqualified: NotRequired[Array[float] | None]
     prompt_embedding: NotRequired[Array[float] | None]
     embeddings: NotRequired[Array[Array[float]] | None]
+    judge_scores: NotRequired[Array[Array[float | None]] | None]
+    verdicts: NotRequired[Array[Array[float]] | None]
 
 
 class PsiTable(TypedDict):
