@@ -211,6 +211,20 @@ class Batch:
         return found
 
     @property
+    def prompt_texts(self) -> Texts:
+        """What each prompt says, or None where that is not known."""
+        found = self.carried_values(Carried.PROMPT_TEXT)
+        if texts := self.texts.get("prompt"):
+            found[self.has_text("prompt")] = texts.values
+        return found
+
+    @property
+    def prompt_keys(self) -> Texts:
+        """Each prompt's text, or else its id."""
+        texts = self.prompt_texts
+        return np.where(texts == np.array(None), self.ids, texts)
+
+    @property
     def response_texts(self) -> Texts:
         """What each response says, or None where only its name is known."""
         found = self.carried_values(Carried.RESPONSE_TEXT)

@@ -45,6 +45,8 @@ class TableBlock:
     shape: str | None = None
     """The published shape that it was read as."""
     warnings: Sequence[str] = ()
+    file: int | None = None
+    """The number of its file, where no two files may have samples of one prompt."""
 
     @classmethod
     def of(
@@ -65,9 +67,9 @@ class TableBlock:
         layout, table, warnings = reshape(match, table.filter(filled))
         return cls(layout, table, ignored, match.shape.name if match.shape else None, warnings)
 
-    def after(self, offset: int) -> Self:
+    def after(self, offset: int, file: int | None) -> Self:
         """The block with its rows numbered on from `offset`, the last row of the files before."""
-        return replace(self, table=replace(self.table, rows=self.table.rows + offset))
+        return replace(self, table=replace(self.table, rows=self.table.rows + offset), file=file)
 
     @property
     def last_row(self) -> int:
@@ -85,13 +87,15 @@ class PromptBlock:
     """Those of a saved request."""
     ignored: Sequence[str] = ()
     """The columns of a frame that are no field of a prompt."""
+    file: int | None = None
+    """The number of its file, where no two files may have samples of one prompt."""
 
     @classmethod
     def single(cls, name: str, reading: ReadOptions, **fields: Any) -> Self:
         return cls([msgspec.json.encode({"id": reading.id, **fields})], name=name)
 
-    def after(self, offset: int) -> Self:
-        return replace(self, rows=self.numbers + offset)
+    def after(self, offset: int, file: int | None) -> Self:
+        return replace(self, rows=self.numbers + offset, file=file)
 
     @property
     def numbers(self) -> Ints:

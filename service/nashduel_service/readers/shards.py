@@ -25,6 +25,7 @@ from nashduel_service.readers.formats.preflib import each_election_once, read_pr
 from nashduel_service.readers.formats.records import read_json
 from nashduel_service.readers.formats.sheets import read_workbook
 from nashduel_service.readers.formats.unpack import STANDARD_INPUT, TextReader, open_plain, peek
+from nashduel_service.readers.layouts.samples import FILE
 
 # What Hugging Face's `save_to_disk` leaves beside its shards.
 _NOT_DATA = ("dataset_info.json", "state.json", "dataset_dict.json")
@@ -79,6 +80,7 @@ class Shards:
         if not self.files:
             yield from read_frame(self._data, reading)
         several, last_row = len(self.files) > 1, 0
+        apart = reading.selection.samples and FILE not in reading.selection.ignored
         for number, name in enumerate(self.files):
             path, sheet = split_sheet(name)
             advance = partial(_advance, reading.advance, number, len(self.files))
@@ -89,10 +91,11 @@ class Shards:
                 advance=advance,
                 partition=_partition(path),
             )
+            file = number if apart else None
             self._offsets.append(offset := last_row)
             try:
                 for block in read_file(path, own):
-                    yield (placed := block.after(offset) if several else block)
+                    yield (placed := block.after(offset, file) if several else block)
                     last_row = max(last_row, placed.last_row)
             except InputError as error:
                 raise InputError(error.fault, _name(name)) from None

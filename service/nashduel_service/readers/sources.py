@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from nashduel_service.data import needs
 from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.numbering import number_texts
 from nashduel_service.data.validate import Validated, validate
@@ -19,9 +20,15 @@ from nashduel_service.readers.blocks import Block, PromptBlock, TableBlock
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.readers.layouts import carried
 from nashduel_service.readers.layouts.cells import Cells
-from nashduel_service.readers.layouts.identity import Identifier, has_prompt, is_prompt
-from nashduel_service.readers.layouts.recognise import Layout
+from nashduel_service.readers.layouts.identity import (
+    Identifier,
+    has_prompt,
+    is_prompt,
+    prompt_texts,
+)
+from nashduel_service.readers.layouts.recognise import SAMPLES, Layout
 from nashduel_service.readers.layouts.roles import EXTRA
+from nashduel_service.readers.layouts.samples import OneCheckpoint
 from nashduel_service.readers.layouts.unused import check_cells
 from nashduel_service.readers.partition import partition_rows
 from nashduel_service.readers.table import Lookalikes, RoleTable
@@ -53,8 +60,9 @@ class Source:
             without_labellers: Whose votes to leave out. The blocks must have their labellers.
         """
         self._without = without_labellers
+        self._checkpoint = OneCheckpoint()
         self.left_out = 0
-        """Their rows, of those read so far."""
+        """The rows of `without_labellers`, among those read so far."""
         self.files, self._by_text, self._keeps_texts = files, by_text, keeps_texts
         first = next(blocks)
         self.layout = _name(first)
@@ -117,7 +125,10 @@ class Source:
             return block
         for warning in block.warnings:
             summary.warn(warning)
-        table = self._identify(block.table)
+        guard = self._checkpoint if block.layout is SAMPLES else None
+        table = self._identify(guard.check_columns(block.table) if guard else block.table)
+        if guard and block.file is not None:
+            guard.check_files(_prompt_keys(table), table.rows, block.file)
         if self._without and "labeller" in table.headers:
             names, index = number_texts(table.text("labeller"))
             theirs = names.is_in(self._without).to_numpy()[index]
@@ -144,6 +155,10 @@ class Source:
             block = replace(block, prompts=frame.drop(unread))
         prompts = _validate_prompts(block, report)
         batch = carried.of_prompts(prompts.batch, self._keeps_texts)
+        if block.file is not None:
+            drawn = np.flatnonzero(needs.unjudged(prompts) & batch.has_texts)
+            keys = pl.Series(batch.prompt_keys[drawn].tolist(), dtype=pl.String)
+            self._checkpoint.check_files(keys, block.numbers[batch.index[drawn]], block.file)
         if self._without:
             whole, batch = batch, without_labellers(batch, self._without)
             self.left_out += whole.values - batch.values
@@ -165,6 +180,14 @@ def read_rows(
     # Prompts are numbered as they first appear.
     first_rows = table.rows[changes(np.maximum.accumulate(cells.prompt))]
     return prompts._replace(dropped_rows=cells.dropped, first_rows=first_rows)
+
+
+def _prompt_keys(table: RoleTable) -> pl.Series:
+    """Each row's prompt, by its text if it has one, since two files may number them differently."""
+    if "prompt" not in table.headers:
+        return pl.repeat("", len(table.rows), eager=True)
+    texts = prompt_texts(table)
+    return table.text("prompt") if texts is None else texts.fill_null(table.text("prompt"))
 
 
 def _name(block: Block) -> str:

@@ -98,8 +98,11 @@ def block_of(frame: pl.DataFrame, rows: Ints, reading: ReadOptions) -> Block:
 
 
 def are_prompts(headers: Sequence[str], selection: Selection) -> bool:
-    marked = not PROMPT_FIELDS.isdisjoint(headers)
-    return marked and not selection.names_a_role and recognise(headers, selection) is None
+    if PROMPT_FIELDS.isdisjoint(headers) or selection.names_a_role:
+        return False
+    # In JSON, the prompts after one of texts alone may have any other field.
+    has_texts = selection.samples and "texts" in headers and FIELD_TYPES.keys() >= {*headers}
+    return has_texts or recognise(headers, selection) is None
 
 
 def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
@@ -112,7 +115,7 @@ def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
     if selection.keeps_texts:
         unused.discard("prompt")
     if selection.samples:
-        unused.discard("texts")
+        unused -= {"texts", "prompt"} if "texts" in names else set()
     else:
         unused.update(SAMPLE_LISTS)
     if not selection.reads_labellers:

@@ -36,16 +36,18 @@ def split_path(name: str) -> Path:
     return tuple(re.split(r"\.|(?=\[-1\])", name))
 
 
-def extract(table: RoleTable, paths: Mapping[str, Path]) -> RoleTable:
+def extract(
+    table: RoleTable, paths: Mapping[str, Path], lists: Sequence[str] = ("winner",)
+) -> RoleTable:
     """Replace each role's column by the field at its path.
 
-    A list on the way to a field, or a list of winners, gives a row for each element. An empty
-    list gives one row of nulls.
+    A list on the way to a field, or one in a role of `lists`, gives a row for each element. An
+    empty list gives one row of nulls.
     """
     walk = _Walk(table.rows, {path[:1]: table.cells[role] for role, path in paths.items()})
     for role, path in paths.items():
         walk.visit(path)
-        if role == "winner":
+        if role in lists:
             walk.expand(path)
     fields = {role: _plain(walk.nodes[path]) for role, path in paths.items()}
     cells = table.cells[walk.source] if walk.expanded else table.cells

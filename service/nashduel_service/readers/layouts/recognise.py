@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nashduel_service.data.batch import RawBatch
 from nashduel_service.errors import InputError, quote
-from nashduel_service.readers.layouts import identity, pairs, responses, unused
+from nashduel_service.readers.layouts import identity, pairs, responses, samples, unused
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.nested import Path, split_path
 from nashduel_service.readers.layouts.pairs import read_counts, read_votes
@@ -17,11 +17,13 @@ from nashduel_service.readers.layouts.roles import (
     PEOPLE,
     RESPONSE_FIELDS,
     ROLES,
+    SAMPLE_HEADERS,
+    SAMPLE_LIST_HEADERS,
     Selection,
     plain,
 )
 from nashduel_service.readers.layouts.shapes import SHAPES, Shape
-from nashduel_service.schemas.prompts import FORMS
+from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS, SAMPLE_LISTS
 
 _NAMES = ("name_a", "name_b")
 _OF_PAIRS = ("weight", "ranking", *_NAMES)
@@ -91,6 +93,10 @@ TEXTS = Layout("texts", ("response",), (), responses.read_texts)
 """It holds no preferences, so it is tried last, and only for a model or a judge."""
 
 
+SAMPLES = Layout("samples", ("response",), ("reward",), samples.read_samples)
+"""It is tried only for the operations that take samples."""
+
+
 JUDGE_OUTPUT = Layout(
     "judge output", ("a", "b", "probability"), ("weight", *_NAMES), pairs.read_judgements
 )
@@ -123,6 +129,32 @@ def recognise(headers: Sequence[str], selection: Selection) -> LayoutMatch | Non
     if selection.as_it_is:
         columns = {f"{EXTRA}{index}": index for index, name in enumerate(headers) if name}
         return LayoutMatch(TEXTS, columns, frozenset(columns)) if len(columns) > 1 else None
+    match = _match_preferences(headers, selection)
+    if selection.samples and (not match or _has_texts_alone(match)):
+        return _match_samples(headers, selection) or match
+    return match
+
+
+def _has_texts_alone(match: LayoutMatch) -> bool:
+    """Whether a table has neither preferences nor a policy."""
+    policy = {"policy", "policy_logprob", "count"}
+    return match.layout.required == ("response",) and policy.isdisjoint(match.columns)
+
+
+def _match_samples(headers: Sequence[str], selection: Selection) -> LayoutMatch | None:
+    """Rows of samples, unless they are whole prompts, with fields that only those can have."""
+    usual = {**selection.usual, "response": (*SAMPLE_HEADERS, *SAMPLE_LIST_HEADERS)}
+    match = _match_fields(headers, replace(selection, usual=usual), (SAMPLES,))
+    if not match or selection.names_a_role:
+        return match
+    own, used = headers[match.columns["response"]], {*_in_use(headers, selection).values()}
+    fields = (used & {*PROMPT_FIELDS, *SAMPLE_LISTS, "policy"}) - {own}
+    # A trainer's log has `rewards` beside its `completions`.
+    fields -= {"rewards"} if own not in FIELD_TYPES else set()
+    return None if fields else match
+
+
+def _match_preferences(headers: Sequence[str], selection: Selection) -> LayoutMatch | None:
     marked = not PROMPT_FIELDS.isdisjoint(headers)
     match = _match_fields(headers, selection, LAYOUTS)
     if marked or (match and "winner" not in selection.named):
@@ -204,6 +236,10 @@ def _complete(
     texts = {
         role for role, i in columns.items() if identity.holds_text(role, headers[i], selection)
     }
+    if layout is SAMPLES:
+        texts = {"response"}
+        if "reward" not in selection.named and samples.is_list(headers[columns["response"]]):
+            columns.pop("reward", None)
     for side in ("a", "b", "response", "chosen", "rejected"):
         if side not in texts and f"name_{side}" not in selection.named:
             columns.pop(f"name_{side}", None)
@@ -215,6 +251,9 @@ def _complete(
         index: name for index, name in _in_use(headers, selection).items() if index not in taken
     }
     named = selection.prompt or [headers[i] for i in identity.context_columns(free, columns)]
+    if layout is SAMPLES and not selection.prompt and samples.is_list(headers[columns["response"]]):
+        # A row is a whole prompt, so its id is the prompt's.
+        named = [*(name for name in free.values() if plain(name) == "id"), *named]
     for place, name in enumerate(named):
         found = _find(name, headers) if selection.prompt else _alike(name, headers)
         columns[identity.prompt_role(place)] = _only("prompt", found, headers)
@@ -222,12 +261,13 @@ def _complete(
         {role: headers[index] for role, index in columns.items()}
     )
     suspects = {
-        unused.suspect(name, columns, has_prompt, selection.purpose, headers): index
+        (layout is SAMPLES and unused.suspect_beside_samples(name, has_prompt))
+        or unused.suspect(name, columns, has_prompt, selection.purpose, headers): index
         for index, name in free.items()
         if index not in columns.values()
     }
     columns |= {role: index for role, index in suspects.items() if role}
-    if selection.purpose == "judge" and layout != RESPONSES:
+    if selection.purpose == "judge" and layout not in (RESPONSES, SAMPLES):
         layout = replace(layout, read=TEXTS.read)
     return LayoutMatch(layout, columns, frozenset(texts), selection=selection)
 
@@ -270,8 +310,14 @@ def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputEr
     remedies += ["a matrix needs its names in the header and the first column"] * (
         not selection.names_a_role
     )
-    if "response" in candidates and identity.context_columns(dict(enumerate(headers)), candidates):
-        remedies.append("or have its texts compared, with `nashduel judge`")
+    if selection.samples:
+        remedies.insert(0, "for samples add --column response=NAME")
+    elif "response" in candidates and identity.context_columns(
+        dict(enumerate(headers)), candidates
+    ):
+        remedies.append(
+            "or have its texts compared, with `nashduel judge`; samples go to `nashduel diversity`"
+        )
     remedy = "; ".join(remedies) or f"no layout has all of the roles {', '.join(selection.named)}"
     return InputError(f"no layout fits: {found}; {remedy}")
 

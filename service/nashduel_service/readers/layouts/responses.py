@@ -102,15 +102,20 @@ def read_responses(cells: Cells) -> RawBatch:
     order = cells.order
     prompts = np.arange(len(cells.ids))
     sizes = Segments(np.bincount(cells.prompt, minlength=len(prompts)))
-    lines = {
-        field: NumberLists(
-            prompts, Segments(np.ones_like(prompts)), sizes, _values(cells, role)[order]
-        )
+    lines = vectors(cells, sizes)
+    given = dict.fromkeys(("responses", *lines), prompts)
+    return RawBatch(cells.ids, names, given, Ragged(response[order], sizes), lines=lines)
+
+
+def vectors(cells: Cells, sizes: Segments) -> dict[str, NumberLists]:
+    """The numbers of a table with one row a response. `sizes` is each prompt's rows."""
+    prompts = np.arange(len(sizes))
+    ones = Segments(np.ones_like(prompts))
+    return {
+        field: NumberLists(prompts, ones, sizes, _values(cells, role)[cells.order])
         for role, field in RESPONSE_FIELDS.items()
         if cells.has(role)
     }
-    given = dict.fromkeys(("responses", *lines), prompts)
-    return RawBatch(cells.ids, names, given, Ragged(response[order], sizes), lines=lines)
 
 
 def read_texts(cells: Cells) -> RawBatch:

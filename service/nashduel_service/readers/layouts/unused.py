@@ -32,6 +32,8 @@ from nashduel_service.readers.table import RoleTable
 
 UNUSED = "unused "
 """Starts the role of a suspect column, which goes on with its kind and its header."""
+CHECKPOINT = f"{UNUSED}checkpoint "
+"""Starts the role of a column beside samples that may say which checkpoint drew them."""
 
 # A header is known by its last word, once those that any column may end with are gone.
 _SUFFIXES = {
@@ -52,6 +54,10 @@ _PROMPT = {
     *("text", "usermessage", "request", "utterance", "item", "example", "premise", "claim"),
 }
 _CRITERIA = {"criterion", "criteria", "aspect", "dimension"}
+_CHECKPOINTS = {
+    *("model", "checkpoint", "ckpt", "step", "epoch", "iteration", "run", "revision", "version"),
+    *("generator", "policy", "adapter", "experiment", "variant", "temperature", "temp"),
+}
 _ARENA = {"anony", "tstamp"}
 _SYSTEM = {"system", "sys", "developer", "systemmsg", "developermessage"}
 _SIDES = {"a": "a", "1": "a", "left": "a", "b": "b", "2": "b", "right": "b"}
@@ -118,6 +124,13 @@ def suspect(
         elif not is_note and not (has_prompt and words(header)[-1] in ID_WORDS):
             kind = "sentences"
     return kind and f"{UNUSED}{kind} {header}"
+
+
+def suspect_beside_samples(header: str, has_prompt: bool) -> str | None:
+    """The role of a column that may name a checkpoint, or a prompt that would go unnoticed."""
+    if _stem(header) in _CHECKPOINTS or plain(header) == "modelnameorpath":
+        return f"{CHECKPOINT}{header}"
+    return f"{UNUSED}prompt {header}" if plain(header) == "id" and not has_prompt else None
 
 
 def _is_context(header: str) -> bool:
@@ -247,7 +260,7 @@ def _check_neutral(
         likely = column.str.replace(",", ".").cast(pl.Float64, strict=False) > 0.5
         usable = not (likely & ~a_won).any()
         meaning = "the probability that a wins" if usable else "a confidence in the winner"
-    use = _flags(kind, [header]) if usable else None
+    use = flags(kind, [header]) if usable else None
     raise _refusal(header, f"may be {meaning}", use, table.rows[matters.to_numpy().argmax()])
 
 
@@ -263,7 +276,7 @@ def _check_empty(table: RoleTable, header: str, column: pl.Series) -> None:
     row = table.rows[filled.to_numpy().argmax()]
     if _stem(header) in _MEDIA:
         raise _refusal(header, "an export holds no images, video or audio", None, row)
-    use = _flags("prompt", [*identity.prompt_headers(table.headers), header])
+    use = flags("prompt", [*identity.prompt_headers(table.headers), header])
     raise _refusal(header, "may be a part of the prompt that the export would lack", use, row)
 
 
@@ -309,19 +322,19 @@ def check_prompts(table: RoleTable, prompt: Ints, prompt_headers: Sequence[str])
             continue
         if test in table.headers:
             cause = "differs between rows that would be read as one response"
-            flags = [
-                _flags(side, [other.split(" ", 2)[2]])
+            uses = [
+                flags(side, [other.split(" ", 2)[2]])
                 for other in table.cells.columns
                 if other.startswith(UNUSED) and (side := other.split()[1]) in table.headers
             ]
-            raise _refusal(header, cause, " ".join(flags), rows[0])
+            raise _refusal(header, cause, " ".join(uses), rows[0])
         split = frame.filter(differs.any().over("prompt"))
         if test == "round" and table.texts and _texts_recur(split, table.texts):
             continue
         if test != "groups" or _groups_rows(split):
             differing[header] = rows[0]
     for header, row in differing.items():
-        use = _flags("prompt", [*prompt_headers, *differing])
+        use = flags("prompt", [*prompt_headers, *differing])
         raise _refusal(header, "differs between rows that would be read as one prompt", use, row)
 
 
@@ -359,11 +372,12 @@ def check_beside_prompts(headers: Sequence[str]) -> None:
         if plain(header) in (_CONTEXT | {"system"}) - {"turn"}:
             raise InputError(
                 f"column {quote(header)} is not used, and may be a part of the prompt; put its "
-                f"text in the prompt, or to leave it out add {_flags('ignore', [header])}"
+                f"text in the prompt, or to leave it out add {flags('ignore', [header])}"
             )
 
 
-def _flags(role: str, headers: Sequence[str]) -> str:
+def flags(role: str, headers: Sequence[str]) -> str:
+    """The `--column` flags that give these columns a role, quoted for a shell."""
     # Headers match without their punctuation, so a control character can be left out.
     names = ("".join(x if x.isprintable() else " " for x in name) for name in headers)
     return " ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in names)
@@ -373,5 +387,5 @@ def _refusal(header: str, cause: str, use: str | None, row: int) -> InputError:
     remedy = f"to use it add {use}, or " if use else "this layout cannot use it, so "
     message = f"column {quote(header)} is not used, and {cause}; {remedy}"
     return InputError(
-        Fault(f"{message}to leave it out add {_flags('ignore', [header])}", row=int(row))
+        Fault(f"{message}to leave it out add {flags('ignore', [header])}", row=int(row))
     )
