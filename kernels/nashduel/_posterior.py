@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.nn import sigmoid
 from jax.typing import ArrayLike
 
-from nashduel._bradley_terry.fit import Sides, fit, flatten_wins, valid_wins
+from nashduel._bradley_terry.fit import Sides, flatten_wins, maximise_likelihood, valid_wins
 from nashduel._core import batching, control, newton
 from nashduel._core.arguments import POSITIVE, POSITIVE_SCALAR, VECTOR, Spec
 from nashduel._core.arithmetic import apply, column_sums, matmul
@@ -166,10 +166,12 @@ def _posterior(
     log_odds = materialise(lambda: jnp.where(pairs, log_odds, 0))
     p, q = _chances(log_odds)
 
-    fitted = fit(Sides(jnp.where(pairs, p, 0), jnp.where(pairs, q, 0)))
-    rewards = jnp.where(mask, fitted.rewards, 0)
-    mean = rewards.sum(axis=0, keepdims=True) / mask.sum(axis=0, dtype=p.dtype, keepdims=True)
-    rewards = jnp.where(mask, rewards - mean, 0)
+    # Every pair now has wins both ways, and the least-squares fit of the log-odds is a close start.
+    count = mask.sum(axis=0, dtype=p.dtype, keepdims=True)
+    chances = Sides(jnp.where(pairs, p, 0), jnp.where(pairs, q, 0))
+    rewards, fitted = maximise_likelihood(chances, -column_sums(log_odds) / count)
+    rewards = jnp.where(mask, rewards, 0)
+    rewards = jnp.where(mask, rewards - rewards.sum(axis=0, keepdims=True) / count, 0)
     target = jax.nn.softmax(rewards, axis=0, where=mask)
 
     sure = None
@@ -181,9 +183,7 @@ def _posterior(
     numbers = p, rewards, target, sure
     undefined = batching.tree_map(lambda x: jnp.full_like(x, jnp.nan), numbers)
     p, rewards, target, sure = batching.select(valid, numbers, undefined)
-    return Posterior(
-        p, rewards, target, valid & modes.converged.all(axis=0) & fitted.converged, sure
-    )
+    return Posterior(p, rewards, target, valid & modes.converged.all(axis=0) & fitted, sure)
 
 
 def _dependence(sides: Sides, size: Float[Array, "n b"]) -> Float[Array, "n n b"]:

@@ -79,11 +79,26 @@ class Sides(NamedTuple):
 
 
 def fit(sides: Sides) -> Fit:
-    """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian."""
+    """The maximum-likelihood rewards within each strongly connected component."""
     reach = reaches(sides.wins > 0)
     together = mutual(reach)
     wins, losses = sides = Sides(*(jnp.where(together, x, 0) for x in sides)).rescaled()
-    tolerance = newton.tolerance(wins.dtype)
+    won, lost = column_sums(losses), column_sums(wins)
+    members = together.sum(axis=0, dtype=jnp.int32).astype(wins.dtype)
+    start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
+    rewards, converged = maximise_likelihood(sides, start)
+    return Fit(rewards, reach, converged)
+
+
+def maximise_likelihood(
+    sides: Sides, start: Float[Array, "n b"]
+) -> tuple[Float[Array, "n b"], Bool[Array, " b"]]:
+    """Newton's method on the log-likelihood, whose Hessian is a graph Laplacian.
+
+    The counts must be at most 1, and every win must lie within a strongly connected component.
+    Returns the rewards, and whether they converged.
+    """
+    tolerance = newton.tolerance(start.dtype)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         rewards, _ = state
@@ -91,12 +106,9 @@ def fit(sides: Sides) -> Fit:
         size = _largest_change(sides, direction)
         return rewards + direction * newton.damping(size)[None], size
 
-    won, lost = column_sums(losses), column_sums(wins)
-    members = together.sum(axis=0, dtype=jnp.int32).astype(wins.dtype)
-    start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
     state = start, jnp.full_like(start[0], jnp.inf)
     rewards, size = iterate(step, state, lambda state: ~(state[1] > tolerance), newton.MAX_STEPS)
-    return Fit(rewards, reach, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0))
+    return rewards, (size <= tolerance) & jnp.isfinite(rewards).all(axis=0)
 
 
 def _derivatives(

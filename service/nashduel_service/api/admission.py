@@ -25,7 +25,7 @@ class Admission:
     """`computing` is for the workers, and the other methods for the event loop."""
 
     def __init__(self, limits: Limits, metrics: Metrics) -> None:
-        self.limits, self._limit = limits, limits.bytes_in_flight
+        self.limits = limits
         self._held: dict[object, int] = {}
         self._total = self._working = 0
         self._lock = Lock()
@@ -40,8 +40,8 @@ class Admission:
         size, held = max(size, _LEAST_BYTES), self._held.get(request, 0)
         if size <= held:
             return
-        others = self._total - held
-        if others and others + size > self._limit * (1 if size <= _MODEST_BYTES else _LARGE_SHARE):
+        others, share = self._total - held, 1 if size <= _MODEST_BYTES else _LARGE_SHARE
+        if others and others + size > self.limits.bytes_in_flight * share:
             raise BusyError("the service holds as many bytes as it may")
         self.record(request, size)
 
@@ -69,7 +69,8 @@ class Admission:
         with self._lock:
             # Work that exceeds the limit by itself still runs, but alone. It waits for unsent
             # answers that are over their own limit, though never for its own request's bytes.
-            alone = not self._working and (self._total <= self._limit or len(self._held) == 1)
+            sent = self._total <= self.limits.bytes_in_flight or len(self._held) == 1
+            alone = sent and not self._working
             fits = alone or self._working + self._total + estimate <= self.limits.working_bytes
             self._working += estimate * fits
             return fits

@@ -11,7 +11,7 @@ import pyarrow as pa
 from starlette.exceptions import HTTPException
 
 from nashduel_service.errors import Fault, InputError, shorten
-from nashduel_service.operations.common.answer import Answer, body_parts
+from nashduel_service.operations.common.answer import Answer, body_parts, with_commas
 from nashduel_service.schemas.results import Summary
 
 JSON = "application/json"
@@ -50,7 +50,7 @@ def _to_stream(tables: Sequence[pa.Table], summary: Summary) -> list[memoryview]
     return [memoryview(stream.getvalue())]
 
 
-JSON_WRITER = Writer(JSON, lambda answer: b",".join(answer.lines()), body_parts)
+JSON_WRITER = Writer(JSON, lambda answer: with_commas(answer.to_json_lines()), body_parts)
 ARROW_WRITER = Writer(ARROW, Answer.to_arrow, _to_stream)
 
 

@@ -20,12 +20,10 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import width_for
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.judges.scheduler import PendingJudgement
-from nashduel_service.operations.common.answer import body_parts, to_lines
+from nashduel_service.operations.common.answer import body_parts, json_lines
 from nashduel_service.pipeline import Job
 from nashduel_service.ragged import Segments
-from nashduel_service.readers.json_prompts import (
-    read_prompts,
-)
+from nashduel_service.readers.json_prompts import read_prompts
 
 COMMON_WIDTH = 16
 """Prompts up to this size share a queue."""
@@ -180,7 +178,7 @@ def _solve_together(job: Job, batch: Batch, lengths: Any) -> list[Reply]:
         return []
     requests = Segments(lengths)
     part, summaries = job.operation.run(job.engine, batch, requests, job.options)
-    lines = to_lines(part)
+    lines = json_lines(part).splitlines()
     return [
         Reply.of([b"".join(body_parts([b",".join(lines[own])], summary))], JSON, summary)
         for own, summary in zip(requests.slices(), summaries, strict=True)

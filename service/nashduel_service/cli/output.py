@@ -24,7 +24,7 @@ class Writable(Protocol):
     def tabulate(self) -> object: ...
     @property
     def table(self) -> pl.DataFrame: ...
-    def lines(self) -> list[bytes]: ...
+    def to_json_lines(self) -> bytes: ...
 
 
 def write_results(answers: Iterable[Writable], path: Path) -> None:
@@ -39,7 +39,7 @@ def _write_lines(answers: Iterable[Writable], path: Path) -> None:
             if answer.tabulate:
                 _write_table(answer.table, file)
             else:
-                file.writelines(line + b"\n" for line in answer.lines())
+                file.write(answer.to_json_lines())
 
 
 def _write_table(table: pl.DataFrame, file: BinaryIO) -> None:

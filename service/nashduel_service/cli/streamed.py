@@ -7,7 +7,7 @@ from dataclasses import replace
 from tempfile import SpooledTemporaryFile, gettempdir
 
 from nashduel_service.errors import InputError
-from nashduel_service.operations.common.answer import BODY_START, Answer, body_end
+from nashduel_service.operations.common.answer import BODY_START, Answer, body_end, with_commas
 
 _ENOUGH_TO_SHOW = 10
 _BYTES_IN_MEMORY = 2**24
@@ -41,11 +41,11 @@ class StreamedAnswer:
         return self.answer + replace(answer, parts=parts, faults=faults)
 
     def _keep_results(self, answer: Answer) -> None:
-        if self._results is None or not (lines := answer.lines()):
+        if self._results is None or not (lines := answer.to_json_lines()):
             return
         try:
             self._results.write(b"," * bool(self._results.tell()))
-            self._results.write(b",".join(lines))
+            self._results.write(with_commas(lines))
         except OSError as error:
             message = f"the results cannot be kept in {gettempdir()}: {error.strerror}; set TMPDIR"
             raise InputError(message) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,19 +28,27 @@ class Grid:
     """The cells of each prompt."""
     rows: Segments
     """The cells of each response."""
-    column: Ints
-    """The response whose column each cell is in."""
     mirror: Ints
     """Each cell's place in the transposed matrix."""
     diagonal: Ints
 
     @classmethod
     def of(cls, responses: Segments) -> Grid:
-        rows = Segments(responses.lengths[responses.owner])
-        column = spans(responses.starts[responses.owner], rows.lengths)
-        mirror = rows.starts[column] + responses.place.repeat(rows.lengths)
-        diagonal = rows.starts + responses.place
-        return cls(responses, Segments(responses.lengths**2), rows, column, mirror, diagonal)
+        matrices, rows = (
+            Segments(responses.lengths**2),
+            Segments(responses.lengths[responses.owner]),
+        )
+        # Along a row, the mirror moves down a column: in steps of the row's length.
+        top = matrices.starts[responses.owner] + responses.place
+        bottom = top + rows.lengths * (rows.lengths - 1)
+        steps = rows.lengths.repeat(rows.lengths)
+        steps[rows.starts] = top - np.append(0, bottom[:-1])
+        return cls(responses, matrices, rows, steps.cumsum(), rows.starts + responses.place)
+
+    @cached_property
+    def column(self) -> Ints:
+        """The response whose column each cell is in."""
+        return spans(self.responses.starts[self.responses.owner], self.rows.lengths)
 
 
 @dataclass(frozen=True)
@@ -201,44 +210,50 @@ def _count_ballots(
     grid: Grid, ranked: RankingRows, unranked: Unranked, evidence: Evidence
 ) -> tuple[Floats, Floats]:
     """The wins, and each response's `ranking_size`, which is NaN if it has no votes here."""
-    listed = ~np.isnan(ranked.score)
-    local, score, prompt = ranked.response[listed], ranked.score[listed], ranked.prompt[listed]
-    response = grid.responses.starts[prompt] + local
-    ballots = equal_segments(ranked.ballot[listed])
-    row_start = grid.rows.starts[response]
+    if np.isnan(ranked.score).any():
+        ranked = ranked.take(~np.isnan(ranked.score))
+    ballots = equal_segments(ranked.ballot)
+    if ((ranked.score[1:] > ranked.score[:-1]) & (ranked.ballot[1:] == ranked.ballot[:-1])).any():
+        ranked = ranked.take(np.lexsort((-ranked.score, ballots.owner)))
+    response = grid.responses.starts[ranked.prompt] + ranked.response
+    wins = _count_pairs(grid, ballots, grid.rows.starts[response], ranked)
 
-    # Each pair gets two half votes, one unless it loses and one if it wins.
-    halves = np.zeros(len(grid.mirror), np.int64)
-    for length in np.bincount(ballots.lengths).nonzero()[0].tolist():
-        starts = ballots.starts[ballots.lengths == length]
-        step = max(1, _PAIRS_AT_ONCE // length**2)
-        for begin in range(0, len(starts), step):
-            rows = starts[None, begin : begin + step] + np.arange(length)[:, None]
-            _add_pairs(halves, row_start[rows], local[rows], score[rows])
-
-    wins = halves / 2
-    counts = np.bincount(prompt[ballots.starts], minlength=len(grid.responses))
+    counts = np.bincount(ranked.prompt[ballots.starts], minlength=len(grid.responses))
     evidence.add_ballots(ballots, response, counts, complete=unranked == "last")
     if unranked == "last":
         sizes = np.where(counts > 0, grid.responses.lengths, np.nan)[grid.responses.owner]
-        return wins + _unranked_last(grid, wins, counts), sizes
+        listed = np.bincount(response, minlength=len(grid.rows))
+        return wins + _unranked_last(grid, wins, listed, counts), sizes
     others = (ballots.lengths - 1.0).repeat(ballots.lengths)
     votes, squares = (np.bincount(response, x, len(grid.rows)) for x in (others, others**2))
     with np.errstate(invalid="ignore"):
         return wins, 1 + squares / votes
 
 
-def _add_pairs(halves: Ints, row_start: Ints, column: Ints, score: Floats) -> None:
-    """Count ballots of one length, given with one ballot a column."""
-    mine, theirs = score[:, None], score[None, :]
-    earned = np.add(mine >= theirs, mine > theirs, dtype=np.int64)
-    np.add.at(halves, (row_start[:, None] + column[None, :]).ravel(), earned.ravel())
+def _count_pairs(grid: Grid, ballots: Segments, row_start: Ints, ranked: RankingRows) -> Floats:
+    """The wins from ballots that each list their best response first."""
+    wins, score = np.zeros(len(grid.mirror)), ranked.score
+    for length in np.bincount(ballots.lengths).nonzero()[0].tolist():
+        starts = ballots.starts[ballots.lengths == length]
+        better, worse = (np.arange(length)[:, None] < np.arange(length)).nonzero()
+        step = max(1, _PAIRS_AT_ONCE // length**2)
+        for begin in range(0, len(starts), step):
+            rows = starts[None, begin : begin + step] + np.arange(length)[:, None]
+            cells, scores = row_start[rows][better] + ranked.response[rows][worse], score[rows]
+            np.add.at(wins, cells.ravel(), 1.0)
+            if (scores[1:] == scores[:-1]).any():
+                tied = cells[scores[better] == scores[worse]]
+                np.add.at(wins, tied, -0.5)
+                np.add.at(wins, grid.mirror[tied], 0.5)
+    return wins
 
 
-def _unranked_last(grid: Grid, wins: Floats, ballots: Ints) -> Floats:
-    """The wins that ballots gain when all that they leave out ties for last place."""
+def _unranked_last(grid: Grid, wins: Floats, listed: Ints, ballots: Ints) -> Floats:
+    """The wins that ballots gain when all that they leave out ties for last place.
+
+    `listed` counts the ballots that list each response, and `ballots` those of each prompt.
+    """
     both = wins + wins[grid.mirror]
-    listed = both[grid.diagonal]
     row_alone = listed[grid.rows.owner] - both
     column_alone = row_alone[grid.mirror]
     neither = ballots[grid.matrices.owner] - both - row_alone - column_alone

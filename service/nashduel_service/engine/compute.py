@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nashduel_service.engine.buckets import ChunkPlan
 from nashduel_service.engine.interruption import stop_if_abandoned
-from nashduel_service.ragged import Flags, Floats, Segments
+from nashduel_service.ragged import Flags, Floats, Ints, Segments
 
 Tree = TypeVar("Tree")
 
@@ -52,7 +52,7 @@ def compute(
     columns: list[NDArray[Any]] = []
     for planned in plans:
         stop_if_abandoned()
-        places, cells = responses.elements(planned.prompts), squares.elements(planned.prompts)
+        places, cells = (_elements(x, planned.prompts) for x in (responses, squares))
         chunk = _pad(
             planned,
             responses,
@@ -60,6 +60,7 @@ def compute(
             {name: vector[places] for name, vector in vectors.items()},
             {name: matrix[cells] for name, matrix in matrices.items()},
         )
+        full = chunk.mask.all()
         leaves, tree = jax.tree.flatten(kernels(chunk))
         answers = [x if isinstance(x, PerPair) else np.asarray(x) for x in leaves]
         columns = columns or [_blank(answer, responses) for answer in answers]
@@ -67,11 +68,18 @@ def compute(
             if isinstance(answer, PerPair):
                 column[cells] = answer.values[chunk.mask[:, :, None] & chunk.mask[:, None]]
             elif answer.ndim == 2:
-                column[places] = answer[chunk.mask]
+                column[places] = answer.ravel() if full else answer[chunk.mask]
             else:
                 column[planned.prompts] = answer[: len(planned.prompts)]
     result: Tree = jax.tree.unflatten(tree, columns)
     return result
+
+
+def _elements(segments: Segments, prompts: Ints) -> Ints | slice:
+    """Where ascending `prompts` have their values. Neighbours' values need no index array."""
+    if len(prompts) and prompts[-1] - prompts[0] == len(prompts) - 1:
+        return slice(segments.starts[prompts[0]], segments.ends[prompts[-1]])
+    return segments.elements(prompts)
 
 
 def _blank(answer: NDArray[Any] | PerPair, responses: Segments) -> NDArray[Any]:

@@ -139,6 +139,9 @@ class Engine:
             return compiling_ahead(partial(solve, chunk))
 
         plans = self.plan(responses.lengths)
+        if len(responses) == 1 and self.settings.serving and self.device.platform == "cpu":
+            # The commonest request. It shares the quick programs, and gets its own optimised ones.
+            plans = (planned._replace(rows=1) for planned in plans)
         return compute(solve_chunk, responses, wins, vectors, matrices or {}, plans)
 
     def _run(self, kernel: Any, arguments: Any, named: Any, device: Device, batched: bool) -> Any:

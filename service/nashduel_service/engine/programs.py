@@ -27,10 +27,11 @@ maps, and Linux allows a process 65,530."""
 
 # Without LLVM's optimisation, a kernel compiles in under half the time and runs five times slower.
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0}
-# JAX 0.10 still has the older code generator, which is much quicker to compile with.
-_ON_CPU: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
-)
+if jax.__version_info__[:2] == (0, 10):
+    # The older code generator, which later versions lack, compiles three times as fast.
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
+# By default XLA leaves half of an AVX-512 register unused.
+_OPTIMISED_ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _POLL_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
@@ -155,10 +156,10 @@ class Programs:
     def _compile(
         self, signature: Signature, traced: jax.stages.Traced | None, outputs: Any
     ) -> tuple[jax.stages.Compiled, int]:
-        options = _ON_CPU if signature.device.platform == "cpu" else {}
+        options = _OPTIMISED_ON_CPU if signature.device.platform == "cpu" else {}
         lowered = (traced or signature.trace()).lower()
         _this_thread.from_jax_cache = False
-        compiled = lowered.compile(options if signature.optimised else options | _QUICK)
+        compiled = lowered.compile(options if signature.optimised else _QUICK)
         # Each program also has a cost of its own, however small it is.
         fusions = 10 + (compiled.as_text() or "").count(" fusion(")
         try:

@@ -17,6 +17,7 @@ from nashduel_service.schemas.results import Summary
 
 # Polars writes JSON three times as fast, after some milliseconds spent on building a frame.
 _WORTH_A_FRAME = 500
+_ENCODER = msgspec.json.Encoder()
 ERROR = pl.Struct({"field": pl.String, "row": pl.Int64, "message": pl.String})
 
 BODY_START = b'{"results":['
@@ -79,17 +80,18 @@ class Answer:
         frames = (to_frame({**part.columns, **part.carried}) for part in self.parts)
         return pl.concat(map(self.tabulate, frames), how="diagonal")
 
-    def lines(self) -> list[bytes]:
-        """Each result as JSON, in the input's order. A number that is not finite is null."""
-        lines = [line for part in self.parts for line in to_lines(part)]
+    def to_json_lines(self) -> bytes:
+        """Each result as a line of JSON, in the input's order. A number not finite is null."""
+        text = b"".join(map(json_lines, self.parts))
         if not self.faults:
-            return lines
-        lines += (msgspec.json.encode(_failure(fault)) for fault in self.faults)
-        return [lines[row] for row in self._order()]
+            return text
+        failures = _ENCODER.encode_lines(map(_failure, self.faults))
+        lines = (text + failures).splitlines(keepends=True)
+        return b"".join(lines[row] for row in self._order())
 
     def to_json(self) -> bytes:
         """The REST body."""
-        return b"".join(body_parts([b",".join(self.lines())], self.summary))
+        return b"".join(body_parts([with_commas(self.to_json_lines())], self.summary))
 
     def to_arrow(self) -> pa.Table:
         """The `results`, in types that every Arrow library reads."""
@@ -116,12 +118,17 @@ def body_parts(results: Iterable[bytes], summary: Summary) -> list[bytes]:
     return [BODY_START, *separated, body_end(summary)]
 
 
-def to_lines(part: Part) -> list[bytes]:
+def json_lines(part: Part) -> bytes:
     if len(part.prompts) < _WORTH_A_FRAME:
-        return list(map(msgspec.json.encode, to_rows(part.columns)))
+        return _ENCODER.encode_lines(to_rows(part.columns))
     text = io.BytesIO()
     to_frame(part.columns).write_ndjson(text)
-    return text.getvalue().splitlines()
+    return text.getvalue()
+
+
+def with_commas(lines: bytes) -> bytes:
+    """JSON Lines as the inside of an array. JSON escapes every other line break."""
+    return lines[:-1].replace(b"\n", b",")
 
 
 def _failure(fault: Fault) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class PaddedBatch:
         self.all_shrunk = bool((self.shrunk | ~self.mask[:, 0]).all())
         # Not `cached_property`: on Python 3.11 its lock would make threads wait on a compilation.
         self._shares: nd.Preferences | None = None
+        self._estimated: nd.Preferences | None = None
         self._posterior: nd.Posterior | None = None
 
     @property
@@ -49,12 +50,17 @@ class PaddedBatch:
     @property
     def preferences(self) -> nd.Preferences:
         """The observed game: shares as cast, with an estimate on each uncompared pair."""
+        counts = self.mask.sum(axis=1)
+        if np.count_nonzero(self.as_cast.observed) == counts @ (counts - 1):
+            return self.as_cast
         return self._with_posterior(~self.as_cast.observed)
 
     @property
     def estimated(self) -> nd.Preferences:
         """The game to train on: the posterior mean on every pair, where there are votes."""
-        return self._with_posterior(np.True_)
+        if self._estimated is None:
+            self._estimated = self._with_posterior(np.True_)
+        return self._estimated
 
     @property
     def has_evidence(self) -> Flags:
@@ -82,12 +88,10 @@ class PaddedBatch:
 
     def _with_posterior(self, pairs: Any) -> nd.Preferences:
         p, observed = self.as_cast
-        if not self.shrunk.any():
-            return self.as_cast
-        taken = pairs & self.shrunk[:, None, None] & self.mask[:, :, None] & self.mask[:, None]
-        taken &= ~np.eye(self.mask.shape[1], dtype=bool)
+        own = self.mask & self.shrunk[:, None]
         if self._options.missing == "tie":
-            taken &= observed
+            pairs = pairs & observed
+        taken = pairs & own[:, :, None] & own[:, None] & ~np.eye(own.shape[1], dtype=bool)
         filled: Any = np.where(taken, self.posterior().p, p) if taken.any() else p
         return nd.Preferences(filled, observed)
 

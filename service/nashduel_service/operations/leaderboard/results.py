@@ -53,15 +53,15 @@ class LeaderboardAnswer(Leaderboard):
         }
         return pl.DataFrame([dict(item) for item in self.items], schema)
 
-    # With `table` and `lines`, it can be written out as any other answer is.
+    # With `table` and `to_json_lines`, it can be written out as any other answer is.
     tabulate: ClassVar[None] = None
 
     @property
     def table(self) -> pl.DataFrame:
         return self.results
 
-    def lines(self) -> list[bytes]:
-        return [item.model_dump_json().encode() for item in self.items]
+    def to_json_lines(self) -> bytes:
+        return "".join(f"{item.model_dump_json()}\n" for item in self.items).encode()
 
     def to_json(self) -> bytes:
         """The REST body."""
