@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from nashduel_service import pipeline
 from nashduel_service.data.join import ResponseTable
+from nashduel_service.data.join_samples import SampleTable
 from nashduel_service.data.pool import Pool, pool_prompts
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import Engine
@@ -93,21 +94,26 @@ def stream_on(
     options: Mapping[str, Any],
     responses: Input | None = None,
     scheduler: JudgeScheduler | None = None,
+    samples: Mapping[str, Input] | None = None,
 ) -> tuple[Iterator[Answer], Source]:
     """One answer for each chunk of the input, in its order, computed as they are taken.
 
     `options` override those of a saved request. `responses` has one row a response. With a
-    `scheduler`, its judge compares the input's texts.
+    `scheduler`, its judge compares the input's texts. `samples` has a file of samples for each of
+    the fields `baseline_texts` and `samples` that is to be filled.
     """
-    if operation.tabulate:
+    if operation.tabulate or samples:
         data = replace(data, keeps_texts=True)
     with data.named_in_errors():
         source = open_for(scheduler.judge, data.shards, data.reading) if scheduler else data.open()
     parsed = _parse(operation.schema.options, options, source, data)
-    table = read_responses(responses, parsed.on_error == "report") if responses else None
-    if table:
+    tables: list[ResponseTable | SampleTable] = []
+    if responses:
+        tables.append(read_responses(responses, parsed.on_error == "report"))
+    tables += (read_samples(*given) for given in (samples or {}).items())
+    for table in tables:
         source.summary.warnings += table.warnings
-    return _answers(file_job(engine, operation, parsed, scheduler), data, source, table), source
+    return _answers(file_job(engine, operation, parsed, scheduler), data, source, tables), source
 
 
 def file_job(
@@ -118,10 +124,10 @@ def file_job(
 
 
 def _answers(
-    job: Job, data: Input, source: Source, table: ResponseTable | None
+    job: Job, data: Input, source: Source, tables: Sequence[ResponseTable | SampleTable]
 ) -> Iterator[Answer]:
     def read(chunk: LazyChunk) -> Validated:
-        return prepare(job, chunk(job.reports_errors), source, table)
+        return prepare(job, chunk(job.reports_errors), source, *tables)
 
     reads = (partial(read, chunk) for chunk in source.chunks(partial(data.progress, "Solving")))
     with data.named_in_errors():
@@ -130,15 +136,19 @@ def _answers(
         ):
             answer.summary.input = source.summary
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
-    if table:
-        table.warn_of_unused(source.summary.warn)
+        for table in tables:
+            table.warn_of_unused(source.summary.warn)
 
 
-def prepare(job: Job, prompts: Validated, source: Source, table: ResponseTable | None) -> Validated:
-    """A chunk of a file, without its votes if a judge replaces them, and with `table` joined."""
+def prepare(
+    job: Job, prompts: Validated, source: Source, *tables: ResponseTable | SampleTable | None
+) -> Validated:
+    """A chunk of a file, without its votes if a judge replaces them, and with `tables` joined."""
     if job.judge:
         prompts = without_votes(prompts, tabular=bool(source.columns))
-    return table.join(prompts, job.reports_errors) if table else prompts
+    for table in filter(None, tables):
+        prompts = table.join(prompts, job.reports_errors)
+    return prompts
 
 
 def rank_on(
@@ -189,6 +199,15 @@ def read_responses(responses: Input, report: bool) -> ResponseTable:
                 "name a column of its values, as with --responses-column reward=NAME"
             )
         return ResponseTable(source.whole(report), source.summary.warnings)
+
+
+def read_samples(field: str, data: Input) -> SampleTable:
+    """A file of samples, to be joined to another input as its prompts' `field`."""
+    data = replace(data, samples=True)
+    with data.named_in_errors():
+        source = data.open()
+        batches = (chunk(False).batch for chunk in source.chunks(lambda _: None))
+        return SampleTable(field, batches, source.summary.warnings)
 
 
 @contextmanager
