@@ -25,8 +25,9 @@ from nashduel_service.data.budget import VALUES_KEPT, Cost, ballot_lengths, chec
 from nashduel_service.data.spool import Spool
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import COMPILATION_CELLS, width_for
-from nashduel_service.engine.engine import Engine, JobHints
+from nashduel_service.engine.engine import Engine
 from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.engine.settings import JobHints
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.judges import admission as judging

@@ -14,9 +14,9 @@ import numpy as np
 from nashduel_service import pipeline
 from nashduel_service.engine import disk
 from nashduel_service.engine.buckets import WIDTHS, width_for
-from nashduel_service.engine.engine import Engine, JobHints
+from nashduel_service.engine.engine import Engine
 from nashduel_service.engine.process import start_engine
-from nashduel_service.engine.settings import EngineSettings
+from nashduel_service.engine.settings import EngineSettings, JobHints
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
 from nashduel_service.operations.common.answer import Answer

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,24 +16,11 @@ from nashduel_service.engine.compute import Chunk, compute
 from nashduel_service.engine.device import HOST, Device, default_device
 from nashduel_service.engine.disk import DiskCache
 from nashduel_service.engine.programs import Programs
-from nashduel_service.engine.settings import EngineSettings
+from nashduel_service.engine.settings import EngineSettings, JobHints
 from nashduel_service.engine.tiers import TieredRunner, compiling_ahead
 from nashduel_service.ragged import Floats, Ints, Segments
 
 Result = TypeVar("Result")
-
-
-class JobHints(NamedTuple):
-    """What is known of a job before it starts. It changes the cost, and not the answer."""
-
-    width: int = 0
-    """For a modest job: its widest prompt's width, to which others are padded to compile less."""
-    bulk: bool = False
-    """Whether it is large enough to repay the compilation of a width that is not warm."""
-    warm_up: bool = False
-    """Whether it only compiles quick programs, so that its time earns no optimisation."""
-    seconds: float | None = None
-    """How long its kernels will run if optimised, where the operation can estimate that."""
 
 
 class Engine:
@@ -146,9 +133,7 @@ class Engine:
 
     def _run(self, kernel: Any, arguments: Any, named: Any, device: Device, batched: bool) -> Any:
         _refuse_forked_child()
-        return self._runner.run(
-            kernel, arguments, named, device, batched, self._hints.warm_up, self._hints.seconds
-        )
+        return self._runner.run(kernel, arguments, named, device, batched, self._hints)
 
 
 def shared_engine(settings: EngineSettings | None = None) -> Engine:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from threading import Lock, local
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -25,13 +25,17 @@ MAX_FUSIONS = 13_000
 """The bound on the programs in memory. XLA maps each fusion's code separately, in up to two memory
 maps, and Linux allows a process 65,530."""
 
+Urgency = Literal["now", "queued", "in the background"]
+"""A caller waits for the first two. Only a queued program compiles on another thread."""
+
 # Without LLVM's optimisation, a kernel compiles in under half the time and runs five times slower.
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__[:2] == (0, 10):
-    # The older code generator, which later versions lack, compiles three times as fast.
-    _QUICK["xla_cpu_use_fusion_emitters"] = False
 # By default XLA leaves half of an AVX-512 register unused.
-_OPTIMISED_ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# JAX 0.10 still has the older code generator, which compiles sooner and runs a little slower.
+_AWAITED: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
+)
 _POLL_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
@@ -93,8 +97,8 @@ class Programs:
             entry = self._ready.get(signature)
         return entry[0] if entry else None
 
-    def start(self, signature: Signature, in_this_thread: bool = False) -> Program:
-        """The program, as soon as its outputs' shapes are known. It compiles on another thread."""
+    def start(self, signature: Signature, urgency: Urgency = "queued") -> Program:
+        """The program. If it is queued, it is returned once its outputs' shapes are known."""
         with self._lock:
             if entry := self._ready.get(signature):
                 return entry[0]
@@ -102,19 +106,19 @@ class Programs:
             started = self._started.setdefault(signature, mine)
         if started is mine:
             try:
-                program, finish = self._prepare(signature)
+                program, finish = self._prepare(signature, urgency)
             except BaseException as error:
                 del self._started[signature]
                 mine.set_exception(error)
                 raise
             mine.set_result(program)
-            if in_this_thread:
-                finish()
-            else:
+            if urgency == "queued":
                 self._compilers.submit(finish)
+            else:
+                finish()
         return started.result()
 
-    def _prepare(self, signature: Signature) -> tuple[Program, Any]:
+    def _prepare(self, signature: Signature, urgency: Urgency) -> tuple[Program, Any]:
         """Read or trace the program. Also gives the function that loads or compiles it."""
         begun = time.perf_counter()
         stored, traced = self._read(signature), None
@@ -132,7 +136,7 @@ class Programs:
             try:
                 with signature.device.in_use():
                     loaded = _load(stored, signature.device.devices) if stored else None
-                    compiled, fusions = loaded or self._compile(signature, traced, outputs)
+                    compiled, fusions = loaded or self._compile(signature, traced, outputs, urgency)
                 with self._lock:
                     self._ready[signature] = program, fusions
                     self.compilations += 1
@@ -154,12 +158,13 @@ class Programs:
             return None
 
     def _compile(
-        self, signature: Signature, traced: jax.stages.Traced | None, outputs: Any
+        self, signature: Signature, traced: jax.stages.Traced | None, outputs: Any, urgency: Urgency
     ) -> tuple[jax.stages.Compiled, int]:
-        options = _OPTIMISED_ON_CPU if signature.device.platform == "cpu" else {}
+        options = _OPTIMISED if signature.optimised else _QUICK
+        options = options if urgency == "in the background" else options | _AWAITED
         lowered = (traced or signature.trace()).lower()
         _this_thread.from_jax_cache = False
-        compiled = lowered.compile(options if signature.optimised else _QUICK)
+        compiled = lowered.compile(options if signature.device.platform == "cpu" else {})
         # Each program also has a cost of its own, however small it is.
         fusions = 10 + (compiled.as_text() or "").count(" fusion(")
         try:

@@ -25,6 +25,7 @@ from nashduel import stages
 from nashduel_service.engine.device import Device
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.engine.programs import Program, Programs
+from nashduel_service.engine.settings import JobHints
 from nashduel_service.engine.signature import Signature, split_call
 from nashduel_service.engine.threads import map_in_order, threads
 
@@ -108,8 +109,7 @@ class TieredRunner:
         named: Mapping[str, Any],
         device: Device,
         batched: bool,
-        quick_only: bool,
-        seconds: float | None = None,
+        hints: JobHints,
     ) -> Any:
         """The kernel's result, as NumPy arrays."""
         stop_if_abandoned()
@@ -118,10 +118,10 @@ class TieredRunner:
             signature = signature._replace(device=device._replace(shards=1))
         if program := self._programs.if_ready(signature):
             return _execute(program, signature, arrays)
-        if not _has_quick_program(signature, seconds):
+        if not _has_quick_program(signature, hints.seconds):
             return _execute(self._start(signature), signature, arrays)
-        usage = _Usage(on_disk=False) if quick_only else self._usage_of(signature)
-        if not self._serving and (usage.on_disk or self._would_compile_twice(signature)):
+        usage = _Usage(on_disk=False) if hints.warm_up else self._usage_of(signature)
+        if not self._serving and (usage.on_disk or self._would_compile_twice(signature, hints)):
             return _execute(self._start(signature), signature, arrays)
 
         def stage(kernel: Callable[..., Any], *arguments: Any) -> Any:
@@ -133,9 +133,9 @@ class TieredRunner:
             result = _IN_STAGES[kernel](stage, *arguments, **named)
         else:
             result = self._run_quick(signature, arrays, usage)
-        busy = self._serving or self._quick_seconds > BUSY_AFTER_SECONDS
-        earned = usage.on_disk or (busy and usage.seconds > OPTIMISE_AFTER_SECONDS)
-        if earned and not quick_only and (not usage.optimising or usage.optimising.cancelled()):
+        if self._has_earned(usage, hints) and (
+            not usage.optimising or usage.optimising.cancelled()
+        ):
             usage.optimising = self._optimisers.submit(self._optimise, signature)
         return result
 
@@ -144,9 +144,21 @@ class TieredRunner:
             usages = list(self._usage.values())
         return [x.optimising for x in usages if x.optimising and not x.optimising.done()]
 
-    def _would_compile_twice(self, signature: Signature) -> bool:
+    def _has_earned(self, usage: _Usage, hints: JobHints) -> bool:
+        """Whether a call is worth optimising, by the time that it has taken so far."""
+        if hints.warm_up or usage.on_disk:
+            return usage.on_disk
+        if self._serving or self._is_large(hints):
+            return usage.seconds > OPTIMISE_AFTER_SECONDS
+        return usage.seconds > BUSY_AFTER_SECONDS
+
+    def _is_large(self, hints: JobHints) -> bool:
+        """A job with a `width` is known to be modest, and would end before a compilation did."""
+        return not hints.width and self._quick_seconds > BUSY_AFTER_SECONDS
+
+    def _would_compile_twice(self, signature: Signature, hints: JobHints) -> bool:
         """In a job that has proved large, a new quick program would soon be replaced."""
-        if self._quick_seconds <= BUSY_AFTER_SECONDS or signature.kernel in _IN_STAGES:
+        if not self._is_large(hints) or signature.kernel in _IN_STAGES:
             return False
         quick = _quick(signature)
         return not (self._programs.if_ready(quick) or self._programs.disk.has(quick))
@@ -158,13 +170,15 @@ class TieredRunner:
             return self._usage[signature]
 
     def _optimise(self, signature: Signature) -> None:
-        self._programs.start(signature, in_this_thread=True).executable.result()
+        self._programs.start(signature, "in the background").executable.result()
         with self._lock:  # if the program is ever evicted, it starts afresh
             self._usage.pop(signature, None)
 
     def _start(self, signature: Signature) -> Program:
         # A caller with nothing else to start does not queue behind the others' compilations.
-        return self._programs.start(signature, in_this_thread=not (_dry_run.get() or self._serving))
+        return self._programs.start(
+            signature, "queued" if _dry_run.get() or self._serving else "now"
+        )
 
     def _run_quick(self, signature: Signature, arrays: list[Any], usage: _Usage) -> Any:
         types, rows = signature.arrays, _rows(signature)
