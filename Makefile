@@ -2,14 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements-dev.txt
-# With the outside programs at hand, in a network that has nothing but loopback.
-ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net
+# With the outside programs at hand, in a network that has nothing but loopback. No process outlives it.
+ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net \
+	--unshare-pid --proc /proc --die-with-parent
 # Hypothesis draws constants from the modules loaded, so a seed holds only in a process of its own.
 FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz costliest check-collapse check-trl
 .PHONY: bench-start bench-estimates bench-export check-client check-docs check-workflow
+.PHONY: check-tunix check-verl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -48,7 +50,8 @@ check-report: $(VENV)/.installed-dev
 
 check-chart: $(VENV)/.installed-dev $(VENV)/tools
 	PYTHONPATH=tests $(BIN)/python -m slow.deployment.image $(VENV)/image
-	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_chart.py tests/slow/deployment/check_pod.py
+	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_chart.py tests/slow/deployment/check_pod.py \
+		tests/slow/deployment/check_autoscaler.py
 	$(ON_LOOPBACK) $(BIN)/pytest tests/slow/deployment/check_model_pod.py
 
 check-replicas: $(VENV)/.installed-dev $(VENV)/tools
@@ -69,6 +72,15 @@ check-collapse: $(VENV)/.installed-dev
 check-trl: $(VENV)/.installed-dev $(VENV)/trl/.installed
 	OMP_NUM_THREADS=1 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
 		$(VENV)/trl/bin/pytest -rP tests/slow/trl/check_*.py
+
+check-tunix: $(VENV)/.installed-dev $(VENV)/tunix/.installed
+	SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
+		$(VENV)/tunix/bin/pytest -rP --noconftest tests/slow/tunix/check_tunix.py
+
+check-verl: $(VENV)/.installed-dev $(VENV)/verl/.installed $(VENV)/tools
+	OMP_NUM_THREADS=1 RAY_USAGE_STATS_ENABLED=0 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
+		VERL_USE_EXTERNAL_MODULES=nashduel_service.integrations.verl.trainers \
+		$(ON_LOOPBACK) $(VENV)/verl/bin/pytest -rP --noconftest tests/slow/verl/check_verl.py
 
 check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf
 	LLAMA=$(abspath $(VENV))/llama $(BIN)/pytest tests/slow/judge/check_judge.py
@@ -133,6 +145,20 @@ $(VENV)/trl/.installed: pyproject.toml | $(BIN)/uv
 	$(@D)/bin/pip install --quiet torch==2.13.0
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
 		--editable . "trl==1.21.*" peft pytest
+	touch $@
+
+# Tunix and verl get the client alone, as a user's trainer would.
+$(VENV)/tunix/.installed: $(shell find service -name '*.py') | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --reinstall-package nashduel-client \
+		./packages/client google-tunix==0.1.7 pytest
+	touch $@
+
+$(VENV)/verl/.installed: $(shell find service -name '*.py') | $(BIN)/uv
+	$(BIN)/uv venv --quiet --seed --allow-existing --python $(BIN)/python $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --reinstall-package nashduel-client \
+		./packages/client verl==0.9.1 TransferQueue==0.1.11 cachetools fastapi uvicorn pytest
 	touch $@
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv

@@ -15,13 +15,15 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 NEVER = {
     r"^docker |^FROM ": "needs a container engine; check-chart runs the Dockerfile's own steps",
     r"^kubectl port-forward": "needs a kubelet",
+    r"verl\.trainer\.main_ppo": "needs a GPU; check-verl runs its overrides",
 }
 SLOW = {
     # 0.0.0.0 is every address, so it belongs in that target's private network.
     r"^helm |kubectl |--host 0\.0\.0\.0": "check-chart",
     r"^hf |choices\.csv|judged\.jsonl": "check-encoder",
     r"import ray$": "check-ray",
-    r"^from trl ": "check-trl",
+    r"^from tunix": "check-tunix",
+    r"^from trl |GRPOTrainer\(": "check-trl",
     # These install, or need a process of their own.
     r"^pip |^make serve|^nashduel serve|serve\.log|job-7|^python ": "check-docs",
     # These compile kernels that no other test does.
