@@ -87,11 +87,6 @@ Model = Annotated[
 ]
 
 
-def check_responses(responses: Path | None, columns: list[str] | None) -> None:
-    if columns and not responses:
-        raise InputError("--responses-column needs --responses; for FILE itself, use --column")
-
-
 def roles(flag: str, values: list[str] | None) -> dict[str, list[str]]:
     """The columns that repeated ROLE=NAME flags choose."""
     chosen: dict[str, list[str]] = {}

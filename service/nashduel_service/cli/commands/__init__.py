@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from nashduel_service.cli import flags
 from nashduel_service.cli.progress import Progress, show_progress
+from nashduel_service.errors import InputError
 
 if TYPE_CHECKING:
     from nashduel_service.engine.engine import Engine
@@ -42,3 +43,12 @@ def file_input(
 
     columns, outcomes = flags.roles("--column", column), flags.outcomes(outcome)
     return Input(file, columns, encoding, progress, outcomes=outcomes)
+
+
+def responses_input(file: Path | None, column: list[str] | None, encoding: str) -> "Input | None":
+    """--responses, to be read as --responses-column says."""
+    from nashduel_service.library import Input
+
+    if column and not file:
+        raise InputError("--responses-column needs --responses; for FILE itself, use --column")
+    return Input(file, flags.roles("--responses-column", column), encoding) if file else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import computing, file_input, responses_input
 from nashduel_service.schemas.export import ExportOptions
 from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
 
@@ -32,18 +32,15 @@ def export(
     encoder: EncoderSettings,
 ) -> None:
     """Write an objective's target as a file for TRL's DPO, reward, SFT or KTO trainer."""
-    flags.check_responses(responses, responses_column)
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.render import export as render
         from nashduel_service.destination import check_destination
         from nashduel_service.exporting import SUFFIXES, export_on
         from nashduel_service.judges.settings import open_scheduler
-        from nashduel_service.library import Input
 
         check_destination(output, *filter(None, (*file, responses)), suffixes=SUFFIXES)
         data = file_input(file, column, outcome, encoding, progress)
-        chosen = flags.roles("--responses-column", responses_column)
-        table = Input(responses, chosen, encoding) if responses else None
+        table = responses_input(responses, responses_column, encoding)
         scheduler = open_scheduler(JudgeSettings(model, encoder), engine)
         progress("Reading")
         written, source = export_on(engine, data, output, options, table, scheduler)

@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import computing, file_input, responses_input
 from nashduel_service.errors import quote
 from nashduel_service.schemas.catalogue import ANALYZE, SCHEMAS, OperationSchema
 from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
@@ -34,14 +34,13 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
         model: flags.Model = None,
         encoder: EncoderSettings,
     ) -> None:
-        flags.check_responses(responses, responses_column)
         with computing(cache_dir) as (engine, progress):
             from nashduel_service.cli.output import write_results
             from nashduel_service.cli.render.summary import show
             from nashduel_service.cli.streamed import StreamedAnswer
             from nashduel_service.destination import check_destination
             from nashduel_service.judges.settings import open_scheduler
-            from nashduel_service.library import Input, stream_on
+            from nashduel_service.library import stream_on
             from nashduel_service.operations.catalogue import OPERATIONS
 
             sources = list(filter(None, (*file, responses)))
@@ -54,8 +53,7 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
                 page = Report(report, *sources)
                 operation = page.watching(operation)
             data = file_input(file, column, outcome, encoding, progress)
-            chosen = flags.roles("--responses-column", responses_column)
-            table = Input(responses, chosen, encoding) if responses else None
+            table = responses_input(responses, responses_column, encoding)
             scheduler = open_scheduler(JudgeSettings(model, encoder), engine)
 
             progress("Reading")
