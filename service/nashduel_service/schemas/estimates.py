@@ -102,6 +102,7 @@ class Uncertainty(Schema):
     lower: list[float | None]
     """With `upper`, a 90% interval for its true share."""
     upper: list[float | None]
+    """The other end of that interval."""
 
 
 class UncertaintySummary(Schema):

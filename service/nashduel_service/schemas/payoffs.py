@@ -25,7 +25,9 @@ class PsiTable(Parameters):
     """A piecewise linear Ψ, constant beyond its ends."""
 
     knots: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _Length]
+    """Preferences from 0 to 1, in rising order."""
     values: Annotated[tuple[Annotated[float, Field(ge=-_MAX_PAYOFF, le=_MAX_PAYOFF)], ...], _Length]
+    """The payoff at each knot."""
 
     @model_validator(mode="after")
     def _is_a_function(self) -> Self:
@@ -60,6 +62,7 @@ class PayoffChecksRequest(Parameters):
 
 class Guarantee(Schema):
     holds: bool
+    """Whether this payoff keeps the guarantee."""
     fails_at: float | None
     """A preference t at which its condition fails."""
 

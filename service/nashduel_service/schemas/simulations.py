@@ -128,7 +128,9 @@ def _refuse(field: str, message: str) -> NoReturn:
 
 class Estimate(Schema):
     estimate: float
+    """The mean over the trials."""
     stderr: float
+    """Its standard error."""
     theory: float | None
     """Where it is known, which is for uniform labellers."""
     basis: Basis | None
@@ -139,15 +141,21 @@ class Simulation(Schema):
     """One point of the grid. What was not measured is null."""
 
     responses: int
+    """Of the simulated prompt."""
     labellers: int
+    """Each ranks all the responses."""
     trials: int
+    """How many prompts were simulated."""
     winner: Estimate | None = None
     """The probability of a Condorcet winner."""
     cycle: Estimate | None = None
     """The probability of a cycle of majorities anywhere."""
     smith_set_size: Estimate | None = None
+    """The size of the smallest set of responses that each beat all the rest."""
     nash_support_size: Estimate | None = None
+    """How many responses the Nash policy plays."""
     misspecification: Estimate | None = None
+    """How far the votes lie from the best Bradley–Terry fit, in nats."""
     cyclic_energy: Estimate | None = None
     """‖C‖²: the squared cyclic part of the margins, summed over pairs."""
     winner_exponent: float | None
