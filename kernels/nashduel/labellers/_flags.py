@@ -1,0 +1,128 @@
+"""Flags for careless and biased labellers, and the reasons to hold one back."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nashduel.labellers import _traits as traits
+from nashduel.labellers._consistency import chance_of_taste
+from nashduel.labellers._groups import Fit
+from nashduel.labellers._mixture import EVERYONE
+from nashduel.labellers._traits import LENGTH, SIDE, SKILL, Trait
+from nashduel.labellers._votes import Call, Votes, jit_call
+
+FALSE_DISCOVERY_RATE = 0.05
+# Many sure flags would leave room under that rate for doubtful ones, so each has a bound too.
+_MOST_DOUBT = 0.4
+# To flag a minority is the worse mistake, so a smaller chance of that holds a flag back.
+_MOST_TASTE = 0.1
+# A bias that this share of the labellers have, and this many, may be a taste.
+_CAMP_SHARE, _CAMP_SIZE = 0.15, 3
+_LEAST_PADDING = 2**12
+
+
+class Assessment(NamedTuple):
+    """What the votes say of each of k labellers.
+
+    Attributes:
+        skill: 1 is typical of the attentive, 0 is chance, and −1 is the reverse of the crowd.
+        side: The log-odds of picking the side shown first, on an even pair.
+        length: The log-odds of picking a response twice as long, beyond the crowd's.
+        flags: Shape (3, k). Who is random, who has a side bias, and who a length bias.
+        spared: Shape (3, k). Who would have that flag, if a taste could not explain their votes.
+    """
+
+    skill: Trait
+    side: Trait
+    length: Trait
+    flags: Any
+    spared: Any
+
+
+def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
+    """Measure each labeller against rewards fitted without them, and flag the careless.
+
+    Of each kind of flag, at most 5% are expected to be false. A labeller with a flag for a bias
+    does not also get the one for random votes.
+
+    Args:
+        votes: As NumPy arrays.
+        fitted: Their fit.
+        call: Runs each step.
+    """
+    crowd, fixed_sides = fitted.crowd, _has_fixed_sides(votes)
+    voters = (crowd.fold != EVERYONE) & (
+        np.bincount(votes.labeller, votes.weight, len(crowd.fold)) > 0
+    )
+
+    def profile(trait: int, points: Any, group: int = 0) -> Any:
+        return call(traits.profile, votes, crowd, np.int32(trait), np.int32(group), points)
+
+    def bias(trait: int, covariate: Any, centre: Any) -> Trait:
+        if not covariate.any():
+            return Trait._make(np.full((len(Trait._fields), len(voters)), np.nan))
+        scale = traits.bias_scale(trait)
+        found: Trait = call(
+            traits.posterior, profile(trait, scale.points + centre), scale, crowd.fold
+        )
+        return found
+
+    # A labeller has the skill of whichever group they follow.
+    scale, mixed = traits.skill_scale(fitted.groups), -np.inf
+    for group, share in enumerate(crowd.shares[: fitted.groups]):
+        mixed = np.logaddexp(mixed, np.log(share) + profile(SKILL, scale.points, group))
+    skill = call(traits.posterior, mixed, scale, crowd.fold)
+    side = bias(SIDE, votes.side, crowd.typical[SIDE] * fixed_sides)
+    length = bias(LENGTH, votes.length, crowd.typical[LENGTH])
+
+    flags, spared = np.zeros((2, 3, len(voters)), bool)
+    for index, trait, may_be_taste in (SIDE, side, fixed_sides), (LENGTH, length, True):
+        flags[index] = discoveries(1 - trait.faulty)
+        spared[index] = flags[index] & may_be_taste & _in_a_camp(trait, voters)
+    doubt = np.where(flags.any(axis=0), 1, 1 - skill.faulty)
+    flags[SKILL] = discoveries(doubt)
+    if flags[SKILL].any():
+        taste = _chance_of_taste(votes, fitted, (doubt < 0.5) & voters, call)
+        spared[SKILL] = flags[SKILL] & voters & (taste > _MOST_TASTE)
+    return Assessment(skill, side, length, flags & ~spared, spared)
+
+
+def discoveries(doubt: Any) -> Any:
+    """The largest set whose mean probability of being false is within the rate. NaN is never in it.
+
+    >>> discoveries(np.array([0.0, 0.12, 0.01, 0.15, np.nan])).tolist()
+    [True, True, True, False, False]
+    """
+    ordered = np.sort(doubt[doubt <= _MOST_DOUBT])
+    within = ordered.cumsum() <= FALSE_DISCOVERY_RATE * np.arange(1, len(ordered) + 1)
+    return doubt < ordered[~within].min(initial=_MOST_DOUBT)
+
+
+def _has_fixed_sides(votes: Votes) -> bool:
+    """Whether most responses were only ever shown on one side, so that a side may be a model."""
+    a, b = (x[(votes.side * votes.weight) > 0] for x in (votes.a, votes.b))
+    moves = np.isin(a, b, kind="table") | np.isin(b, a, kind="table")
+    return bool(2 * moves.sum() < len(moves))
+
+
+def _in_a_camp(bias: Trait, voters: Any) -> Any:
+    """Who leans the same way as many others do."""
+    found = np.zeros(len(voters), bool)
+    for leaning in bias.value > 0, bias.value < 0:
+        size = bias.faulty[leaning & voters].sum()
+        if size.round() >= max(_CAMP_SIZE, _CAMP_SHARE * np.isfinite(bias.value[voters]).sum()):
+            found |= leaning & voters
+    return found
+
+
+def _chance_of_taste(votes: Votes, fitted: Fit, suspect: Any, call: Call) -> Any:
+    rows = (suspect[votes.labeller] & (votes.weight > 0)).nonzero()[0]
+    size = _LEAST_PADDING
+    while size < len(rows):
+        size *= 4
+    theirs = Votes._make(np.pad(x[rows], (0, size - len(rows))) for x in votes)
+    keys = np.stack([theirs.a, theirs.b]) + theirs.labeller * np.int64(len(fitted.crowd.rewards))
+    cells = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+    return call(chance_of_taste, theirs, cells, fitted.crowd)

@@ -1,0 +1,73 @@
+"""`nashduel labellers`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nashduel_service.cli import flags
+from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.schemas.labellers import LabellersOptions
+from nashduel_service.schemas.options import refuse
+
+
+@flags.with_flags(options=flags.option_flags(LabellersOptions, skip=["judge_labellers"]))
+def labellers(
+    *,
+    file: flags.File,
+    as_json: flags.AsJson = False,
+    output: flags.Output = None,
+    report: flags.Report = None,
+    judge: Annotated[
+        Path | None,
+        typer.Option(
+            help="A model's verdicts on the same prompts, to score against the people.",
+            metavar="FILE",
+        ),
+    ] = None,
+    judge_column: Annotated[
+        list[str] | None, typer.Option(help="Like --column, for that file.", metavar="ROLE=NAME")
+    ] = None,
+    judge_labellers: Annotated[
+        list[str] | None,
+        typer.Option(help="A labeller of FILE that is a model. Repeatable.", metavar="NAME"),
+    ] = None,
+    options: dict[str, Any],
+    column: flags.Columns = None,
+    outcome: flags.Outcomes = None,
+    encoding: flags.Encoding = "utf-8",
+    cache_dir: flags.CacheDir = None,
+) -> None:
+    """Tell careless labellers from a consistent minority, and score a judge against them."""
+    if judge_column and not judge:
+        refuse("judge_column", "there is no such file; add --judge FILE")
+    options |= {"judge_labellers": judge_labellers} if judge_labellers else {}
+    with computing(cache_dir) as (engine, progress):
+        from nashduel_service.cli.output import write_results
+        from nashduel_service.cli.render.labellers import show_labellers
+        from nashduel_service.destination import check_destination
+        from nashduel_service.library import Input, study_on
+
+        sources = list(filter(None, (*file, judge)))
+        if output:
+            check_destination(output, *sources)
+        if report:
+            from nashduel_service.cli.render.html import Report
+
+            page = Report(report, *sources)
+        progress("Reading")
+        data, verdicts = file_input(file, column, outcome, encoding, progress), None
+        if judge:
+            columns = flags.roles("--judge-column", judge_column)
+            verdicts = Input(judge, columns, encoding, outcomes=data.outcomes)
+        answer, source = study_on(engine, data, options, verdicts)
+        if output:
+            write_results([answer], output)
+        if report:
+            progress("Writing the report")
+            page.write_labellers(answer, source)
+    if as_json:
+        sys.stdout.buffer.writelines([answer.to_json(), b"\n"])
+    else:
+        show_labellers(answer, source)

@@ -1,0 +1,107 @@
+"""`/v1/labellers`: who is careless, who is a minority, and whether a model could replace them.
+
+1. `table` gathers every prompt's votes, with who gave them.
+2. `study`, below, calls the kernels of `nashduel.labellers`.
+3. `results` and `judges` build the answer and its notes.
+"""
+
+from math import inf
+
+from nashduel import labellers as kernels
+from nashduel_service.activity import doing
+from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, require
+from nashduel_service.data.validate import Validated
+from nashduel_service.engine.engine import Engine
+from nashduel_service.errors import InputError
+from nashduel_service.operations.common.operation import WholeOperation
+from nashduel_service.operations.labellers.judges import score_judge
+from nashduel_service.operations.labellers.results import LabellersAnswer, Study, describe
+from nashduel_service.operations.labellers.table import CrowdTable, crowd_table
+from nashduel_service.schemas.labellers import Labellers, LabellersOptions
+from nashduel_service.schemas.options import Unranked, refuse
+
+_SECONDS_A_VOTE = 2e-5
+# In matrix cells of `analyze`.
+_VOTE_COST, _LABELLER_COST = 24, 100
+
+
+def study(engine: Engine, options: LabellersOptions, table: CrowdTable) -> LabellersAnswer:
+    """Everything that the votes in `table` say of their labellers."""
+    fitted, assessed = _fit_and_assess(engine, options, table)
+    opinions, pairs = table.opinions()
+    people, flagged = table.counted, assessed.flags.any(axis=0)
+    # Each of these kernels makes one pass, where the fit makes dozens.
+    engine = engine.expecting(len(table.rows.a) * _SECONDS_A_VOTE / 20)
+    everyone = unflagged = kernels.agreement(opinions, people, engine.call)
+    if (people & flagged).any():
+        unflagged = kernels.agreement(opinions, people & ~flagged, engine.call)
+    found = Study(table, fitted, assessed, everyone, unflagged)
+    models = table.is_judge.nonzero()[0].tolist()
+    judges = [score_judge(engine, found, opinions, pairs, model) for model in models]
+    return describe(found, judges, options)
+
+
+def find_flagged(
+    engine: Engine, prompts: Validated, unranked: Unranked, limit: float = inf
+) -> list[str]:
+    """The names that `labellers` flags with its default options, for the option `drop_flagged`.
+
+    `limit` is the most work, in matrix cells.
+    """
+    options = LabellersOptions.parse({"unranked": unranked})
+    try:
+        table = crowd_table(prompts.batch, unranked)
+        _cost(options, table, limit)
+    except InputError as error:
+        refuse("drop_flagged", error.fault.message)
+    with doing("Studying the labellers"):
+        _, assessed = _fit_and_assess(engine, options, table)
+    return [table.labellers[k] for k in assessed.flags.any(axis=0).nonzero()[0]]
+
+
+def pool_crowd(
+    options: LabellersOptions, prompts: Validated, verdicts: Validated | None = None
+) -> CrowdTable:
+    """The table of the people's prompts, and of a judge's `verdicts` on them."""
+    needs: list[Need] = [PREFERENCES, distinct_names]
+    people = require(prompts, needs, report=False).batch
+    model = require(verdicts, needs, report=False).batch if verdicts else None
+    return crowd_table(people, options.unranked, options.judge_labellers, model)
+
+
+def _fit_and_assess(
+    engine: Engine, options: LabellersOptions, table: CrowdTable
+) -> tuple[kernels.Fit, kernels.Assessment]:
+    call = engine.expecting(len(table.rows.a) * _SECONDS_A_VOTE).call
+    votes, responses = table.votes(options.seed), table.padded_responses
+    fitted = kernels.fit(votes, responses, table.counted, options.max_groups, options.seed, call)
+    return fitted, kernels.assess(votes, fitted, call)
+
+
+def _cost(_: LabellersOptions, table: CrowdTable, limit: float) -> float:
+    votes = len(table.rows.a)
+    cost = votes * (_VOTE_COST + int(table.is_judge.sum())) + len(table.labellers) * _LABELLER_COST
+    if cost > limit:
+        excess = f"{votes:,} votes on pairs are the work of {cost:,} matrix cells"
+        refuse("prompts", f"{excess} and the limit is {limit:,}; give fewer, or use the command")
+    return cost
+
+
+LABELLERS = WholeOperation(
+    "Who voted: agreement, skill and biases, flags for the careless, and groups of taste.",
+    LabellersOptions,
+    Labellers,
+    study,
+    _cost,
+    examples={
+        "rankings": {
+            "prompts": [
+                {
+                    "rankings": [list("xyz"), list("xyz"), list("zyx"), list("zyx")],
+                    "labellers": ["ann", "bo", "cy", "di"],
+                }
+            ]
+        },
+    },
+    pool=pool_crowd,
+)

@@ -1,0 +1,143 @@
+"""The findings about labellers, in plain words, for the terminal and the report alike."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from nashduel_service.report.findings import Finding
+from nashduel_service.report.text import counted, percent, readable
+from nashduel_service.schemas.labellers import UNNAMED_JUDGE, JudgeScore, Labellers, Rate
+
+FLAG_NAMES = {"random": "random", "side_bias": "side bias", "length_bias": "length bias"}
+_FLAG_REASONS = {
+    "random": "do{es} no better than chance",
+    "side_bias": "favour{s} one side",
+    "length_bias": "favour{s} longer or shorter texts",
+}
+_CANNOT_TELL = "These data cannot tell."
+# A judge is as good as a person if its agreement is surely no further below a person's.
+_MARGIN = 0.03
+_NAMES_SHOWN = 20
+
+
+def of_crowd(answer: Labellers) -> Finding:
+    statuses: Counter[str] = Counter(labeller.status for labeller in answer.labellers)
+    flagged, total = statuses["flagged"], len(answer.labellers)
+    if statuses["undecided"] == total and len(answer.groups) == 1:
+        verdict = _CANNOT_TELL
+    else:
+        split = len(answer.groups) > 1
+        taste = f"They form {len(answer.groups)} groups of taste" if split else "No split shows"
+        few = (
+            f"{flagged:,} of {total:,} {'is' if flagged == 1 else 'are'}" if flagged else "none is"
+        )
+        verdict = f"{taste}, and {few} flagged."
+    reasons = [_about_groups(answer), *_about_flags(answer, statuses), _about_agreement(answer)]
+    return Finding("Do the labellers share one taste, and is anyone careless?", verdict, reasons)
+
+
+def of_judge(answer: Labellers, judge: JudgeScore) -> Finding:
+    name = "the judge" if judge.name == UNNAMED_JUDGE else readable(judge.name)
+    question = f"Can {name} replace these labellers?"
+    if not judge.agreement:
+        return Finding(question, _CANNOT_TELL, ["Nobody picked a winner of the pairs that it saw."])
+    reasons = [f"It picks a person's winner {_rate(judge.agreement)} of the time."]
+    if judge.people and judge.ceiling:
+        reasons[0] += (
+            f" Another person does {_rate(judge.people)}, "
+            f"and the majority of the others {_rate(judge.ceiling)}."
+        )
+    else:
+        reasons.append("Too few of its pairs were seen by two people to say how often they agree.")
+    own = judge.as_labeller
+    if "side_bias" in own.flags and own.side_bias:
+        reasons.append(f"It favours the side shown {'first' if own.side_bias > 0 else 'second'}.")
+    if "length_bias" in own.flags and own.length_bias:
+        texts = "longer" if own.length_bias > 0 else "shorter"
+        reasons.append(f"It favours {texts} texts more than the people do.")
+    sides = len(answer.groups) > 1 and own.group is not None
+    if len(answer.groups) > 1:
+        rates = (f"{_rate(x)} with group {g}" for g, x in enumerate(judge.group_agreement) if x)
+        side = f"group {own.group}" if sides else "no group clearly"
+        reasons.append(f"It sides with {side}: its agreement is {', '.join(rates)}.")
+    return Finding(question, _judge_verdict(judge, sides), reasons)
+
+
+def about_dropped(names: list[str] | None) -> Iterator[str]:
+    """Who `drop_flagged` left out, if it was given."""
+    if names:
+        shown = ", ".join(map(readable, names[:_NAMES_SHOWN]))
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+        yield f"Left out {counted(len(names), 'flagged labeller')}: {shown}{more}."
+    elif names is not None:
+        yield "No labeller is flagged, so none was left out."
+
+
+def _rate(found: Rate) -> str:
+    """A share with its interval."""
+    if found.lower is None or found.upper is None:
+        return f"{found.value:.1%}"
+    return f"{found.value:.1%} ({found.lower:.1%} to {found.upper:.1%})"
+
+
+def _judge_verdict(judge: JudgeScore, takes_sides: bool) -> str:
+    gap = judge.difference
+    if not gap or gap.lower is None or gap.upper is None:
+        return _CANNOT_TELL
+    if gap.upper < 0:
+        return "No. It agrees with them less than they agree with one another."
+    if gap.lower < -_MARGIN:
+        return _CANNOT_TELL
+    if takes_sides:
+        return "Only one group of them. It would erase the others' taste."
+    biased = (
+        ", but it is biased" if {"side_bias", "length_bias"} & {*judge.as_labeller.flags} else ""
+    )
+    return f"It agrees with them about as well as one of them does, or better{biased}."
+
+
+def _about_groups(answer: Labellers) -> str:
+    if len(answer.groups) == 1:
+        if len(answer.fit.log_losses) < 2:
+            return "There are too few labellers or votes to look for groups of taste."
+        return "Held-out votes support no second group. A small or mild one could still be missed."
+    *first, last = (percent(group.share) for group in answer.groups)
+    return (
+        f"The groups have {', '.join(first)} and {last} of the labellers who follow one. Each is "
+        "consistent on held-out votes, so their disagreement is not noise."
+    )
+
+
+def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
+    flags: Counter[str] = Counter(flag for labeller in answer.labellers for flag in labeller.flags)
+    if flags:
+        kinds = [
+            f"{count:,} {reason.format(s='s' * (count == 1), es='es' * (count == 1))}"
+            for flag, reason in _FLAG_REASONS.items()
+            if (count := flags[flag])
+        ]
+        share = sum(x.votes for x in answer.labellers if x.flags) / answer.fit.votes
+        yield (
+            f"Of the flagged, {', '.join(kinds)}. They gave {percent(share)} of the votes, "
+            "which --drop-flagged leaves out of the other commands."
+        )
+    if undecided := [x.votes for x in answer.labellers if x.status == "undecided"]:
+        median = sorted(undecided)[len(undecided) // 2]
+        yield (
+            f"For {counted(len(undecided), 'labeller')}, with a median of "
+            f"{counted(median, 'vote')}, the data cannot tell care from chance. "
+            f"They show it for {statuses['attentive'] + statuses['contrary']:,}."
+        )
+
+
+def _about_agreement(answer: Labellers) -> str:
+    found = answer.agreement
+    if found.alpha is None:
+        cause = (
+            "every vote on a shared pair is alike" if found.pairs else "no two saw the same pair"
+        )
+        return f"Agreement cannot be measured: {cause}."
+    ends = "" if found.lower is None else f" ({found.lower:.2f} to {found.upper:.2f})"
+    sentence = f"Krippendorff's alpha is {found.alpha:.2f}{ends} on {counted(found.pairs, 'pair')}"
+    if found.alpha_without_flagged not in (None, found.alpha):
+        sentence += f", and {found.alpha_without_flagged:.2f} without the flagged"
+    return f"{sentence}. Chance gives 0, and full agreement 1."
