@@ -1,7 +1,8 @@
-"""Solvers driven from the host, so that a stage is compiled only if some problem needs it.
+"""Control of solvers from the host, for a service that must start soon and stop soon.
 
 `nashduel.nash` is one program, most of which handles cases that a given batch seldom has. That is
-the fastest to run, and this is the fastest to start.
+the fastest to run. `nash` here compiles a stage only if some problem needs it, and is the fastest
+to start. `checking` lets the host stop a long program.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nashduel._core import batching
+from nashduel._core.control import checking
 from nashduel._nash import symmetric
 from nashduel._nash.solver import Nash, solve
 
-__all__ = ["nash"]
+__all__ = ["checking", "nash"]
 
 
 def nash(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,13 @@ import pytest
 
 import games
 import nashduel as nd
+from nashduel._core import control
 from nashduel_service.api import warm_up
 from nashduel_service.engine import disk, tiers
 from nashduel_service.engine.device import HOST
 from nashduel_service.engine.disk import DiskCache
 from nashduel_service.engine.engine import Engine, shared_engine
+from nashduel_service.engine.interruption import AbandonedError, abandoned
 from nashduel_service.engine.programs import Programs
 from nashduel_service.engine.settings import EngineSettings
 from nashduel_service.engine.signature import Signature, split_call
@@ -225,3 +228,24 @@ def test_after_the_warm_up_no_operation_compiles(post):
             for prompts in (votes, judged):
                 post(*prompts, to=name, **options)
     assert engine.programs.compilations == before
+
+
+def count_to(x, limit):
+    """One step of a loop for each number up to `limit`."""
+    return control.while_loop(lambda x: x.max() < limit, lambda x: x + 1, x)
+
+
+def test_a_wide_program_stops_in_the_middle_of_its_loop(new_engine, monkeypatch, caplog):
+    monkeypatch.setattr(tiers, "_MIN_STOPPABLE_ELEMENTS", 8)
+    engine, x, asked = new_engine(serving=True), np.zeros((1, 8)), count()
+    np.testing.assert_array_equal(engine.call_batched(count_to, x, 5.0), x + 5)
+
+    token = abandoned.set(lambda: next(asked) > 20)
+    try:
+        with pytest.raises(AbandonedError):
+            engine.call_batched(count_to, x, 1e12)
+    finally:
+        abandoned.reset(token)
+    np.testing.assert_array_equal(engine.call_batched(count_to, x, 7.0), x + 7)
+    assert engine.programs.compilations == 1
+    assert not caplog.records

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nashduel._core.batching import materialise, positions
+from nashduel._core.control import stop_point
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -28,7 +29,7 @@ def matmul(left: Float[Array, "n n b"], right: Float[Array, "n n b"]) -> Float[A
     """The matrix product in each lane, in full precision on every device."""
     if len(left) <= 8:
         return materialise(lambda: sum_over(left[:, :, None] * right[None], axis=1))
-    return jnp.einsum("ikb,kjb->ijb", left, right, precision="highest")
+    return stop_point(jnp.einsum("ikb,kjb->ijb", left, right, precision="highest"))
 
 
 def column_sums(matrix: Float[Array, "n n b"]) -> Float[Array, "n b"]:

@@ -155,7 +155,7 @@ def one_by_one(function: Callable[..., Tree], *arrays: Any) -> Tree:
         cpu=partial(lax.map, lambda arrays: function(*arrays)),
         default=lambda arrays: jax.vmap(function)(*arrays),
     )
-    return result
+    return control.stop_point(result)
 
 
 def select(condition: Bool[Array, " b"], if_true: Tree, if_false: Tree) -> Tree:

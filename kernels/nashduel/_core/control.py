@@ -3,6 +3,8 @@
 There a loop's state must vary over the same mesh axes before and after a step, and so must the
 results of both branches of a `cond`. A constant, such as a state of zeros, varies over none. These
 functions mark such values as varying like the kernel's arguments. Elsewhere they add nothing.
+
+They also let a caller stop a long program, which XLA cannot: see `stop_point`.
 """
 
 from __future__ import annotations
@@ -12,12 +14,37 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 State = TypeVar("State")
 
 _varying = jax.make_user_context(default_value=frozenset())
+_check = jax.make_user_context(default_value=None)
+
+
+def checking(check: Callable[[Array], Array]) -> AbstractContextManager[Any]:
+    """Trace kernels so that they call `check` at each step of a loop and after each factorisation.
+
+    Args:
+        check: Takes a boolean scalar, which only fixes when it runs, and returns true. It stops
+            the program by raising from a `jax.pure_callback`.
+
+    Returns:
+        A context manager. The calls cost about 0.1 ms each, so it suits large matrices alone.
+    """
+    context: AbstractContextManager[Any] = _check(check)
+    return context
+
+
+def stop_point(tree: State) -> State:
+    """`tree`, unchanged. Under `checking`, the check runs between its computation and its use."""
+    if not _check.value:
+        return tree
+    go_on = _check.value(jax.tree.leaves(tree)[0].ravel()[0] == 0)
+    same: State = jax.tree.map(lambda x: jnp.where(go_on, x, jnp.zeros_like(x)), tree)
+    return same
 
 
 def varying_like(arrays: Iterable[Array]) -> AbstractContextManager[Any]:
@@ -28,7 +55,9 @@ def varying_like(arrays: Iterable[Array]) -> AbstractContextManager[Any]:
 def while_loop(
     condition: Callable[[State], Array], step: Callable[[State], State], state: State
 ) -> State:
-    return lax.while_loop(condition, lambda state: vary(step(state)), vary(state))
+    return lax.while_loop(
+        lambda state: stop_point(condition(state)), lambda state: vary(step(state)), vary(state)
+    )
 
 
 def fori_loop(

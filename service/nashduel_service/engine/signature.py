@@ -1,6 +1,7 @@
 """Splits a kernel call into its arrays and its signature, which is all that decides a program."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 import nashduel as nd
 from nashduel_service.engine.device import Device
+from nashduel_service.engine.interruption import TICKET, stoppable
 
 
 class ArrayType(NamedTuple):
@@ -38,6 +40,8 @@ class Signature(NamedTuple):
     """An `ArrayType` for each array or number. A static leaf stands for itself."""
     device: Device
     optimised: bool = True
+    stoppable: bool = False
+    """Whether the program takes a ticket after its arrays: see `interruption`."""
 
     @property
     def arrays(self) -> list[ArrayType]:
@@ -52,9 +56,10 @@ class Signature(NamedTuple):
         return self._replace(leaves=tuple(leaves))
 
     def name(self) -> str | None:
-        """Identifies the signature across processes. None if a part has only an address."""
+        """Identifies the signature across processes. None if it holds an address or a callback."""
         text = f"{_describe(self.kernel)} {self[1:]}"
-        return None if " at 0x" in text or "<locals>" in text or "<lambda>" in text else text
+        local = self.stoppable or " at 0x" in text or "<locals>" in text or "<lambda>" in text
+        return None if local else text
 
     def modules(self) -> set[str]:
         """The modules that define the kernel, and any functions that are bound to it."""
@@ -67,7 +72,8 @@ class Signature(NamedTuple):
             rest = iter(arrays)
             filled = (next(rest) if isinstance(x, ArrayType) else x for x in self.leaves)
             arguments, named = jax.tree.unflatten(self.tree, filled)
-            return self.kernel(*arguments, **named)
+            with stoppable(next(rest)) if self.stoppable else nullcontext():
+                return self.kernel(*arguments, **named)
 
         function: Callable[..., Any] = of_arrays
         if self.device.shards > 1:
@@ -83,7 +89,7 @@ class Signature(NamedTuple):
                 jax.ShapeDtypeStruct(x.shape, canonical(x.dtype, allow_extended_dtype=True))
                 for x in self.arrays
             ]
-            return jax.jit(function).trace(*types)
+            return jax.jit(function).trace(*types, *[TICKET] * self.stoppable)
 
 
 def split_call(

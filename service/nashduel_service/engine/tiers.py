@@ -23,7 +23,7 @@ from cachetools import LRUCache
 import nashduel as nd
 from nashduel import stages
 from nashduel_service.engine.device import Device
-from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.engine.interruption import new_ticket, stop_if_abandoned
 from nashduel_service.engine.programs import Program, Programs
 from nashduel_service.engine.settings import JobHints
 from nashduel_service.engine.signature import Signature, split_call
@@ -39,6 +39,8 @@ _QUICK_ELEMENTS = 2**11
 _MAX_QUICK_ELEMENTS = 2**16
 # Work that takes longer than this when optimised loses more in a quick program than it saves.
 _MAX_QUICK_SECONDS = 0.15
+# From here on, asking the host whether to stop costs little beside a step of a solver.
+_MIN_STOPPABLE_ELEMENTS = 2**19
 # Fewer numbers than this are not worth splitting over devices.
 _MIN_SHARDED_ELEMENTS = 2**14
 _MIN_PARALLEL_SLICES = 16
@@ -116,9 +118,11 @@ class TieredRunner:
         signature, arrays = split_call(kernel, arguments, named, device, batched)
         if device.shards > 1 and not _worth_sharding(signature):
             signature = signature._replace(device=device._replace(shards=1))
+        if self._serving and _may_run_for_seconds(signature):
+            signature = signature._replace(stoppable=True)
         if program := self._programs.if_ready(signature):
             return _execute(program, signature, arrays)
-        if not _has_quick_program(signature, hints.seconds):
+        if signature.stoppable or not _has_quick_program(signature, hints.seconds):
             return _execute(self._start(signature), signature, arrays)
         usage = _Usage(on_disk=False) if hints.warm_up else self._usage_of(signature)
         if not self._serving and (usage.on_disk or self._would_compile_twice(signature, hints)):
@@ -220,7 +224,10 @@ def _execute(program: Program, signature: Signature, arrays: list[Any]) -> Any:
     program.wait()
     stop_if_abandoned()
     with jax.enable_x64(signature.device.float64):
-        return program(arrays)
+        if not signature.stoppable:
+            return program(arrays)
+        with new_ticket() as ticket:
+            return program([*arrays, ticket])
 
 
 def _is_dry(program: Program) -> bool:
@@ -251,11 +258,20 @@ def _problem_elements(signature: Signature) -> int:
     return max([1, *(math.prod(x.shape[x.batched :]) for x in arrays)])
 
 
+def _on_one_cpu(signature: Signature) -> bool:
+    return signature.device.platform == "cpu" and signature.device.shards == 1
+
+
 def _has_quick_program(signature: Signature, seconds: float | None) -> bool:
-    on_one_cpu = signature.device.platform == "cpu" and signature.device.shards == 1
     if seconds is not None:
-        return on_one_cpu and seconds <= _MAX_QUICK_SECONDS
-    return on_one_cpu and _problem_elements(signature) <= _MAX_QUICK_ELEMENTS
+        return _on_one_cpu(signature) and seconds <= _MAX_QUICK_SECONDS
+    return _on_one_cpu(signature) and _problem_elements(signature) <= _MAX_QUICK_ELEMENTS
+
+
+def _may_run_for_seconds(signature: Signature) -> bool:
+    """Operations on whole data sets cut their own work into steps. A solver on one prompt cannot."""
+    wide = _rows(signature) > 0 and _problem_elements(signature) >= _MIN_STOPPABLE_ELEMENTS
+    return wide and _on_one_cpu(signature)
 
 
 def _worth_sharding(signature: Signature) -> bool:
