@@ -19,6 +19,9 @@ from nashduel_service.schemas.catalogue import SCHEMAS
 # loses little.
 _BYTES = 8 * 2**20
 _CELLS = 2**21
+# A slow judge must finish a request's calls within the timeout, while it shares its time among the
+# requests in flight. This is a group of 128 at four calls a response.
+_JUDGE_CALLS = 512
 _SCALARS = frozenset({float, int, bool, str, type(None), msgspec.Raw})
 
 
@@ -80,20 +83,30 @@ def cut(
     prompts: Iterable[Prompt], options: Mapping[str, Any], limits: StatedLimits, batch_size: int
 ) -> Iterator[Chunk]:
     """At least one chunk. Prompts are read only as their chunks are needed."""
-    chunk, size, cells = Chunk(0, [], options), 0, 0
+    chunk, size, cells, calls = Chunk(0, [], options), 0, 0, 0.0
     most_prompts = min(limits["prompts"], batch_size)
     most_bytes = min(limits["body_bytes"], _BYTES) - len(chunk.body())
     most_cells = min(limits["matrix_cells"], _CELLS)
+    most_calls = min(limits["judge_calls"], _JUDGE_CALLS)
     for index, prompt in enumerate(prompts):
         text = encode(prompt, index)
         own_size, own_cells = len(text) + len(b","), _estimate_responses(prompt) ** 2
-        size, cells = size + own_size, cells + own_cells
+        own_calls = _estimate_calls(prompt, options.get("calls_per_response"))
+        size, cells, calls = size + own_size, cells + own_cells, calls + own_calls
         full = len(chunk.texts) == most_prompts or size > most_bytes or cells > most_cells
-        if full and chunk.texts:
+        if (full or calls > most_calls) and chunk.texts:
             yield chunk
-            chunk, size, cells = Chunk(index, [], options), own_size, own_cells
+            chunk, size, cells, calls = Chunk(index, [], options), own_size, own_cells, own_calls
         chunk.texts.append(text)
     yield chunk
+
+
+def _estimate_calls(prompt: Any, calls_per_response: Any) -> float:
+    """What a budget lets a prompt cost each judge. Without one, the service does the counting."""
+    try:
+        return float(calls_per_response * len(prompt["texts"])) if calls_per_response else 0
+    except (LookupError, TypeError, ValueError):
+        return 0
 
 
 def _estimate_responses(prompt: Any) -> int:
@@ -113,6 +126,14 @@ def _estimate_responses(prompt: Any) -> int:
 Answer = dict[str, Any]
 # A proxy's limits may be lower than those that the service states.
 _TOO_MUCH = {HTTPStatus.REQUEST_ENTITY_TOO_LARGE, *SLOW}
+# With these options each request would learn from its own prompts alone, and unlike misfit tests
+# the results cannot be added up. Each has what to do instead.
+_WHOLE_INPUT = {
+    "learn_prior": "learn the prior from a random sample of them, then pass "
+    '**answer["summary"]["prior"] in its place',
+    "drop_flagged": "call `labellers` on a sample of them, and leave out the votes of those "
+    "that it flags, or use the command",
+}
 
 
 def run_job(
@@ -125,8 +146,7 @@ def run_job(
     if settings.limits is None:
         settings.limits = (yield from requester.request("info"))["limits"]
     chunks = cut(prompts, options, settings.limits, settings.batch_size)
-    if options.get("learn_prior"):
-        # Each request would learn its own prior. Unlike misfit tests, priors cannot be added up.
+    if _whole_input_option(options):
         return (yield from _send(requester, name, _as_one(chunks, settings.limits)))
     first, *more = islice(chunks, 2)
     if not more:
@@ -136,8 +156,8 @@ def run_job(
 
 
 def _send(requester: Requester, name: str, chunk: Chunk) -> Steps[Answer]:
-    learns_prior = chunk.options.get("learn_prior")
-    divisible = len(chunk.texts) > 1 and not learns_prior
+    whole = _whole_input_option(chunk.options)
+    divisible = len(chunk.texts) > 1 and not whole
     try:
         # What took too long would do so again, so it is halved rather than retried.
         answer = yield from requester.request(
@@ -158,8 +178,8 @@ def _send(requester: Requester, name: str, chunk: Chunk) -> Steps[Answer]:
 
     # No one prompt is at fault. Either the options are, and this raises, or the amount of work.
     yield from requester.request(name, chunk._replace(texts=[]).body())
-    if learns_prior:
-        raise _too_large_for_prior(too_large)
+    if whole:
+        raise _too_large_as_one(chunk, too_large)
     if not divisible:
         raise InputError(Fault(f"too large even when sent alone ({too_large})", prompt=chunk.start))
     first, second = chunk.halves()
@@ -180,22 +200,25 @@ def _as_one(chunks: Iterator[Chunk], limits: StatedLimits) -> Chunk:
         for limit, amount in (limits["prompts"], len(whole.texts)), (limits["body_bytes"], size):
             if amount > limit:
                 stated = f"{limits['prompts']:,} prompts and {limits['body_bytes']:,} bytes"
-                raise _too_large_for_prior(f"the limits are {stated}")
+                raise _too_large_as_one(whole, f"the limits are {stated}")
     return whole
 
 
-def _too_large_for_prior(cause: str) -> InputError:
-    message = (
-        f"needs all the prompts in one request, and they do not fit ({cause}); learn the prior "
-        'from a random sample of them, then pass **answer["summary"]["prior"] in its place'
-    )
-    return InputError(Fault(message, "learn_prior"))
+def _whole_input_option(options: Mapping[str, Any]) -> str | None:
+    return next(filter(options.get, _WHOLE_INPUT), None)
+
+
+def _too_large_as_one(chunk: Chunk, cause: str) -> InputError:
+    option = _whole_input_option(chunk.options) or ""
+    message = f"needs all the prompts in one request, and they do not fit ({cause})"
+    return InputError(Fault(f"{message}; {_WHOLE_INPUT[option]}", option))
 
 
 def _renumber(summary: dict[str, Any], start: int) -> None:
     """A summary's lists name prompts by their index in the request."""
     for item in chain.from_iterable(value for value in summary.values() if isinstance(value, list)):
-        item["prompt"] += start
+        if isinstance(item, dict):  # other lists hold names
+            item["prompt"] += start
 
 
 def _join(name: str, answers: list[Answer]) -> Answer:

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from client_jobs import assert_same, ranked_prompts
 from nashduel_service.api.app import create_app
 from nashduel_service.client import InputError
-from nashduel_service.client.jobs import encode
+from nashduel_service.client.jobs import cut, encode
 from nashduel_service.operations.catalogue import OPERATIONS
 from nashduel_service.schemas.settings import Limits
 
@@ -166,3 +166,31 @@ def test_an_infinity_is_refused_rather_than_sent_as_missing(field, value):
 
 def test_nan_is_sent_as_missing():
     assert encode({"scores": np.array([[np.nan, 1]])}) == b'{"scores":[[null,1.0]]}'
+
+
+@pytest.mark.parametrize(
+    ("budget", "limit", "expected"),
+    [(4, 4096, [1, 2, 1, 1]), (4, 256, [1] * 5), (1, 4096, [5]), (None, 4096, [5])],
+)
+def test_a_request_has_no_more_judge_calls_than_can_be_answered_in_time(budget, limit, expected):
+    prompts = [{"texts": ["text"] * size} for size in (128, 64, 64, 16, 200)]
+    chunks = cut(prompts, {"calls_per_response": budget}, vars(Limits(judge_calls=limit)), 100)
+    assert [len(chunk.texts) for chunk in chunks] == expected
+
+
+def test_flagged_labellers_are_found_in_one_request_or_not_at_all(connect):
+    def service(limit):
+        def answer(request):
+            if request.method == "GET":
+                return httpx.Response(200, json={"limits": vars(Limits(prompts=limit))})
+            results = json.loads(request.content)["prompts"]
+            return httpx.Response(
+                200, json={"results": results, "summary": {"dropped_labellers": ["w7"]}}
+            )
+
+        return connect(answer, batch_size=5)
+
+    answer = service(12).analyze(PROMPTS, drop_flagged=True)
+    assert (len(answer["results"]), answer["summary"]) == (12, {"dropped_labellers": ["w7"]})
+    with pytest.raises(InputError, match="drop_flagged: needs all the prompts in one request"):
+        service(11).analyze(PROMPTS, drop_flagged=True)
