@@ -64,8 +64,11 @@ class Release:
         selector = f"--selector=app.kubernetes.io/instance={self._name}"
         return json.loads(self.kubectl("get", kind, selector, "--output=json").stdout)["items"]
 
+    def data(self, kind, name):
+        return json.loads(self.kubectl("get", kind, name, "--output=json").stdout)["data"]
+
     def secret(self, name):
-        return json.loads(self.kubectl("get", "secret", name, "--output=json").stdout)["data"]
+        return self.data("secret", name)
 
     def pods(self, count=2):
         """The pods, once the controllers have made that many and the API server admitted them."""

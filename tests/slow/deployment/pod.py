@@ -2,9 +2,10 @@
 
 import math
 import os
+import signal
 import subprocess
 from base64 import b64decode
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from slow.deployment import image
@@ -37,6 +38,9 @@ class Container:
                     file.write_bytes(b64decode(data[item["key"]]))
                     file.chmod(secret["defaultMode"])
                     file.replace(folder / item["path"])
+            if config := volume.get("configMap"):
+                for name, text in self._release.data("configmap", config["name"]).items():
+                    (folder / name).write_text(text, encoding="utf-8")
 
     def probe_url(self, kind):
         return self.url + self.spec[f"{kind}Probe"]["httpGet"]["path"]
@@ -45,8 +49,23 @@ class Container:
     def started(self):
         command = self._confine(*image.ENTRYPOINT, *self.spec["args"])
         with running(command, self.log) as sandbox:
-            wait_until_ready(self.probe_url("startup"), sandbox, self.log)
-            yield sandbox
+            try:
+                wait_until_ready(self.probe_url("startup"), sandbox, self.log)
+                yield sandbox
+            finally:
+                self._stop(sandbox)
+
+    def _stop(self, sandbox):
+        """Signal the service itself, as a kubelet does.
+
+        bubblewrap passes no signal on. Nor does its death kill the service: a parent's death signal
+        needs the right to signal, which it lacks once the service is another user.
+        """
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(subprocess.TimeoutExpired):
+                if sandbox.poll() is None:
+                    os.kill(service_pid(sandbox), number)
+                sandbox.wait(self.pod["terminationGracePeriodSeconds"])
 
     def execute(self, script):
         return subprocess.run(self._confine("sh", "-c", script), capture_output=True, text=True)
@@ -58,6 +77,8 @@ class Container:
     def _value(self, entry):
         if "value" in entry:
             return entry["value"]
+        if secret := entry["valueFrom"].get("secretKeyRef"):
+            return b64decode(self._release.secret(secret["name"])[secret["key"]]).decode()
         kind, name = entry["valueFrom"]["resourceFieldRef"]["resource"].split(".")
         return str(math.ceil(float(self.spec["resources"][kind][name].replace("m", "e-3"))))
 
@@ -78,7 +99,7 @@ class Container:
         ids = self.pod["securityContext"]
         user = [f"--reuid={ids['runAsUser']}", f"--regid={ids['runAsGroup']}"]
         user += [f"--groups={ids['fsGroup']}", "--bounding-set=-all", "--inh-caps=-all"]
-        return [*sandbox, "setpriv", *user, "--pdeathsig=KILL", *command]
+        return [*sandbox, "setpriv", *user, *command]
 
 
 def service_pid(sandbox):
