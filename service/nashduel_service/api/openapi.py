@@ -18,7 +18,11 @@ SECURED: dict[str, Any] = {"security": [{"key": []}, {}]}
 
 _REFERENCE = "#/components/schemas/{model}"
 _POOLED_PROMPTS = "As for `/v1/analyze`. A name is the same item in every prompt."
-_IN_QUERY = "For an Arrow body, which has no place for this option."
+_PROMPTS = "Each has its responses, and one form of preferences among them."
+_RESULTS = "One for each prompt, in the order of the request."
+_SUMMARY = "Totals over the prompts."
+# Listed as parameters, the options would fill the top of each endpoint on the docs page.
+_IN_QUERY = "The options of the JSON body go in the query string, as in `?on_error=report`."
 _RETRY_AFTER = {"Retry-After": {"description": "In seconds", "schema": {"type": "integer"}}}
 _REFUSALS = {
     401: "The key is missing or wrong",
@@ -43,24 +47,21 @@ class OpenApiBuilder:
         schema = operation.schema
         stem = schema.result.__name__.removesuffix("Result")
         result: Any = schema.result
-        request = create_model(f"{stem}Request", __base__=schema.options, prompts=list[Prompt])
+        prompts = list[Prompt], Field(description=_PROMPTS)
+        request = create_model(f"{stem}Request", __base__=schema.options, prompts=prompts)
         answer = create_model(
             f"{stem}Answer",
             __base__=Schema,
-            results=list[result | Failure],
-            summary=schema.summary,
+            results=(list[result | Failure], Field(description=_RESULTS)),
+            summary=(schema.summary, Field(description=_SUMMARY)),
         )
         examples = operation.examples or {
             form: {"prompts": some} for form, some in EXAMPLES.items()
         }
         route = self._add(name, schema.description, request, answer, examples)
-        route["requestBody"]["content"][ARROW] = _stream("Options go in the query string.")
+        route["requestBody"]["content"][ARROW] = _stream(_IN_QUERY)
         route["responses"]["200"]["content"][ARROW] = _stream("The summary is in its metadata.")
         route["responses"] |= refusals(503)
-        route["parameters"] = [
-            {"name": option, "in": "query", "description": _IN_QUERY, "schema": values}
-            for option, values in _in_query(schema.options).items()
-        ]
 
     def add_whole_operation(self, name: str, operation: WholeOperation[Any]) -> None:
         request = operation.options
@@ -108,15 +109,6 @@ def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
         str(status): {"description": _REFUSALS[status], "content": _content(Problem)}
         | ({"headers": _RETRY_AFTER} if status in (429, 503) else {})
         for status in statuses
-    }
-
-
-def _in_query(options: type[BaseModel]) -> dict[str, Any]:
-    """Without defaults, which the docs page would send beside those of its body."""
-    properties = options.model_json_schema(ref_template=_REFERENCE)["properties"]
-    return {
-        name: {key: value for key, value in schema.items() if key not in ("default", "description")}
-        for name, schema in properties.items()
     }
 
 

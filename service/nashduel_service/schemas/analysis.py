@@ -33,6 +33,7 @@ class Tournament(Schema):
     cycle: list[str] | None
     """A shortest cycle: each beats the next, and the last beats the first."""
     cyclic_triples: int
+    """The number of cycles of three responses."""
     copeland: list[int]
     """Pairs won less pairs lost."""
     borda: list[float | None]
@@ -41,6 +42,7 @@ class Tournament(Schema):
 
 class TournamentResult(Result):
     tournament: Tournament
+    """Who beats whom, by the majorities of the votes as they were cast."""
 
 
 class TournamentSummary(Summary):
@@ -100,17 +102,21 @@ class Nash(Schema):
     exploitability: float | None
     """How much the best reply gains against the policy. It is 0 at an equilibrium."""
     unique: bool
+    """Whether the game has no other equilibrium."""
     converged: bool
+    """Whether the solver finished, and the exploitability certifies its answer."""
 
 
 class IteratedNash(Nash):
     """Where mirror descent stopped. Of several equilibria it may find any."""
 
     steps: int
+    """The steps that it took."""
 
 
 class NashResult(Result):
     nash: Nash | IteratedNash
+    """The policy that no other policy beats."""
 
 
 class NashSummary(EstimateSummary):
@@ -131,14 +137,17 @@ class BradleyTerry(Schema):
     identified: bool
     """Whether the maximum-likelihood estimate exists."""
     misspecification: float | None
-    """The KL divergence from the preferences to their best fit, summed over pairs, in nats."""
+    """The misfit, in nats: the KL divergence from the preferences to their best fit, summed over
+    pairs."""
     cyclic_share: float | None
     """The part of the squared margins that no differences of scores explain."""
     converged: bool
+    """Whether the fit reached its optimum. False if there is no vote to fit."""
 
 
 class BradleyTerryResult(Result):
     bradley_terry: BradleyTerry
+    """The best reward model for this prompt, and how well it fits."""
     target: list[float | None]
     """The preference-matching policy: from votes, the softmax of the posterior's rewards."""
 
@@ -147,7 +156,9 @@ class Misfit(Schema):
     prompt: int
     """The prompt's index in the results."""
     id: str | None
+    """The prompt's id, or null if it has none."""
     misspecification: float
+    """Its misfit, in nats."""
 
     def __lt__(self, other: Self) -> bool:
         return (self.misspecification, other.prompt) < (other.misspecification, self.prompt)
@@ -157,6 +168,7 @@ class BradleyTerrySummary(EstimateSummary):
     identified: int
     """The prompts whose maximum-likelihood estimate exists."""
     mean_misspecification: float | None
+    """The mean misfit of all the prompts, in nats. Null if there are none."""
     unconverged: int
     """The prompts with an answer that is not certified."""
     worst: list[Misfit]
@@ -186,9 +198,11 @@ class VoteSummary(Schema):
     """Totals over the prompts that are given as `comparisons`. A vote counts by its weight."""
 
     prompts: int
+    """The prompts that are given as votes on pairs."""
     one_pair: int
     """The prompts in which only one pair was compared."""
     pairs: int
+    """The pairs with at least one vote."""
     duplicated: int
     """The pairs that were given one verdict more than once."""
     both_ways: int
@@ -212,20 +226,27 @@ class AnalyzeOptions(MisfitOptions, NashOptions, BradleyTerryOptions):
 
 class Spread(Schema):
     entropy: float | None
-    """In nats."""
+    """The policy's entropy, in nats."""
     effective_responses: float | None
+    """exp(entropy): the size of a uniform policy with that entropy."""
     top_mass: float | None
+    """The probability of the likeliest response."""
     support_size: int
+    """The responses that the policy plays."""
     gini_simpson: float | None
+    """The chance that two draws from the policy differ."""
 
 
 class Diversity(Schema):
     nash: Spread
+    """Of the Nash policy."""
     target: Spread
+    """Of the preference-matching policy."""
 
 
 class AnalyzeResult(BradleyTerryResult, NashResult, TournamentResult):
     diversity: Diversity
+    """How much variety each policy keeps."""
     favourite_differs: bool
     """There is a Condorcet winner, and Bradley–Terry puts another response above it."""
     misfit: PromptMisfit | None = Field(None, exclude_if=lambda test: test is None)

@@ -64,6 +64,7 @@ class LeaderboardOptions(Parameters):
 
 class Item(Schema):
     name: str
+    """The item's name, which is the same in every prompt."""
     reward: float
     """In natural-log units. Centred in its component, or measured from the anchor."""
     rating: float
@@ -92,17 +93,22 @@ class Item(Schema):
 
 class Coefficient(Schema):
     name: str
+    """The covariate, `position`, or the tie parameter."""
     coefficient: float | None
     """The change in side a's log-odds for each unit."""
     stderr: float | None
     """Null if the data do not determine the coefficient, which then means nothing."""
     lower: float | None
+    """Of its 95% interval. Null if the data set no bound."""
     upper: float | None
+    """That interval's other end."""
 
 
 class LeaderboardFit(Schema):
     model: Literal["bradley-terry", "plackett-luce"]
+    """The model that was fitted."""
     intervals: Literal["sandwich", "model", "bootstrap"]
+    """How the intervals were found."""
     clustered_by: str
     """`prompt`, `ranking`, `vote`, or the name of a column."""
     clusters: float
@@ -112,9 +118,11 @@ class LeaderboardFit(Schema):
     dropped_rows: int
     """The votes that set an item against itself, and the rows without a rank or score."""
     components: int
+    """The groups of items that never met, even through others. Each is ranked alone."""
     identified: bool
     """Whether the maximum-likelihood estimate exists, in every component."""
     converged: bool
+    """Whether the fit reached its optimum."""
     log_loss: float | None
     """The mean negative log-likelihood of a vote on a pair, or under Plackett–Luce of a ranking."""
     log_tie: Coefficient | None
@@ -133,5 +141,7 @@ class Leaderboard(Schema):
     items: list[Item]
     """Component by component, best first."""
     covariates: list[Coefficient]
+    """What the ratings are adjusted for."""
     fit: LeaderboardFit
+    """What the ratings rest on, and how well they describe the votes."""
     input: HowRead = None

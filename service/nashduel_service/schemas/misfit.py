@@ -13,6 +13,7 @@ LEVEL = 0.05
 
 class BesideNoise(Schema):
     observed: float
+    """What the data give."""
     noise: float
     """What noise alone would give, on average, if a reward model were true."""
 
@@ -26,7 +27,9 @@ class Cumulants(Schema):
     excess: float
     """How far it is above its mean."""
     variance: float
+    """Its variance under noise."""
     third: float
+    """Its third cumulant under noise."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: x + getattr(other, name) for name, x in self})
@@ -60,14 +63,20 @@ class MisfitTest(Schema):
     """It is small because there are more cycles than even equally good responses would give."""
     prompts: int
     """Those that were tested together. Of very many, they are a random sample."""
+    pairs: int = 0
+    """The compared pairs of those prompts."""
+    votes: float = 0
+    """The votes on those pairs. A ranking votes once on each pair that it lists."""
     without_sample_size: int
     """The prompts with probabilities or fractional weights in place of counts. They get no test."""
     too_sparse: int
     """The prompts left out for having too few votes or ballots for so many responses."""
     misspecification: BesideNoise | None
-    """The mean over the tested prompts."""
+    """The misfit in nats, as a mean over the tested prompts."""
     cyclic_triples: BesideNoise | None
+    """The cycles of three responses, in all the tested prompts."""
     with_cycle: BesideNoise | None
+    """The tested prompts that have a cycle."""
     tested_alone: int
     """The prompts with the votes for a test of their own."""
     discoveries: int
@@ -99,7 +108,7 @@ class MisfitTest(Schema):
         reason = (
             "there are more cycles than even equally good responses would give"
             if self.too_many_cycles and verdict == "real"
-            else f"the misspecification is {self.misspecification.observed:.4g}, "
+            else f"it is {self.misspecification.observed:.4g} nats, "
             f"where noise alone would give {self.misspecification.noise:.4g}"
         )
         return f"The misfit is {verdict} ({p}): {reason}.{left_out}"
@@ -107,7 +116,7 @@ class MisfitTest(Schema):
     def __add__(self, other: Self) -> Self:
         """For a job of several requests. The p-value is recomputed from the summed cumulants."""
         counts = "prompts", "without_sample_size", "too_sparse", "tested_alone", "discoveries"
-        fields = {name: getattr(self, name) + getattr(other, name) for name in counts}
+        fields = {x: getattr(self, x) + getattr(other, x) for x in (*counts, "pairs", "votes")}
         if not self.prompts or not other.prompts:
             return (self if self.prompts else other).model_copy(update=fields)
         share = other.prompts / fields["prompts"]
@@ -145,6 +154,8 @@ class PromptMisfit(Schema):
     noise: float | None
     """The misspecification that noise alone would give."""
     p_value: float | None
+    """The chance that noise alone would give this prompt as much misfit."""
     q_value: float | None
     """The least false-discovery rate at which the misfit counts as real."""
     real: bool
+    """Whether `q_value` is at most the option `false_discovery_rate`."""
