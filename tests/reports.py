@@ -1,7 +1,11 @@
 """Data for the tests of reports, and a way to read a report without a browser."""
 
+import gzip
 import json
+import re
+from base64 import b64decode
 from collections import Counter
+from html import unescape
 from html.parser import HTMLParser
 
 HOSTILE = [
@@ -28,10 +32,18 @@ def as_lines(*prompts):
 
 
 class Page(HTMLParser):
+    """`text` is what shows without a script, and `prompts` is what the script would list."""
+
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self._texts = Counter(), set(), []
-        self.feed(html)
+        data = re.search(r'<div id="data" hidden>(.*?)</div>', html)
+        columns = json.loads(gzip.decompress(b64decode(data[1]))) if data else {}
+        rows = zip(*columns.values(), strict=True)
+        self.prompts = [dict(zip(columns, row, strict=True)) for row in rows]
+        commands = re.findall("<pre>(.*?)</pre>", html)
+        self.commands = [unescape(re.sub("</?bdi.*?>", "", command)) for command in commands]
+        self.feed(html.replace(data[0], "") if data else html)
         self.text = " ".join(" ".join(self._texts).split())
 
     def handle_starttag(self, tag, attributes):

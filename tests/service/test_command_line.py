@@ -22,10 +22,12 @@ def test_the_summary_of_the_example(nashduel, example):
     status, out, _ = nashduel("analyze", example)
     assert status == 0
     words = " ".join(out.split())
-    assert words.startswith("3 of 4 prompts could show a cycle, and 1 did.")
+    assert words.startswith(
+        "Can a reward model represent these preferences? Not tested yet, but 1 of 4 prompts"
+    )
     for label in ("With a winner", "a cycle at the top", "a tie", "pairs never compared"):
         assert f"{label} 1 25.0%" in words
-    assert "misspecification decline-a-meeting" in words
+    assert "in nats decline-a-meeting" in words
 
 
 def test_every_output_holds_the_same_results(nashduel, example, tmp_path):

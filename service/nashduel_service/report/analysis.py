@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nashduel_service.ragged import Ints
+from nashduel_service.report import rows
 from nashduel_service.report.digest import BIN_EDGES, Digest
-from nashduel_service.report.findings import of_analysis
+from nashduel_service.report.findings import Step, of_analysis
 from nashduel_service.report.misfit import AnswerWithMisfit
 from nashduel_service.report.page import Origin, render
 from nashduel_service.report.policies import COLLAPSED, RLHF_BETA
@@ -24,11 +25,12 @@ def analysis_page(
     digest: Digest,
     vote_rows: Sequence[tuple[str, str, str]],
     origin: Origin,
+    steps: Sequence[Step] = (),
 ) -> str:
     """`vote_rows` say what votes on pairs show: each has a label, a count and a share."""
-    summary, cases = tested.answer.summary, digest.cases
+    summary = tested.answer.summary
     assert isinstance(summary, AnalyzeSummary)
-    finding = of_analysis(summary)
+    finding = of_analysis(summary)._replace(steps=steps)
     if sure := summary.uncertainty:
         note = (
             f"A winner leads the votes as cast. Allowing for chance, {sure.clear_winner:,} prompts "
@@ -43,13 +45,13 @@ def analysis_page(
     return render(
         "analysis.html",
         origin,
+        scripts=["prompts.js", "prompt.js"],
         finding=finding,
         summary=summary,
-        misfit=summary.misfit,
+        counts=rows.counts(summary) if summary.prompts else [],
         bins=_bins(digest.histogram),
         variety={name: totals for name, totals in digest.variety.items() if totals.prompts},
-        cases=cases,
-        real={case.index: tested.real[case.index] for case in cases if case.index in tested.real},
+        listed=digest.listing.finish(tested.real),
         vote_rows=vote_rows,
         rlhf_beta=RLHF_BETA,
         collapsed=COLLAPSED,

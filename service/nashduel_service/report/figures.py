@@ -1,7 +1,7 @@
-"""The geometry of a report's figures: rating axes, cycles drawn as rings, and heat maps."""
+"""The geometry of a report's figures: rating axes and heat maps."""
 
 from collections.abc import Iterable
-from math import ceil, cos, floor, hypot, log10, sin, tau
+from math import ceil, floor, log10
 from typing import NamedTuple
 
 from nashduel import TIE
@@ -9,10 +9,6 @@ from nashduel_service.ragged import Floats
 from nashduel_service.schemas.leaderboard import Item
 
 _MOST_STEPS = 7
-_RING_RADIUS = 70
-# Clear of a node, with room for the arrowhead.
-_ARROW_GAP = 16
-_LABEL_GAP = 21
 
 
 class Axis(NamedTuple):
@@ -34,47 +30,10 @@ class Axis(NamedTuple):
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
         return cls([step * k for k in range(floor(low / step), ceil(high / step) + 1)])
 
-    def at(self, value: float) -> str:
-        return f"{(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2%}"
-
 
 def rating_axis(items: Iterable[Item]) -> Axis:
     ends = (end for item in items for end in (item.lower, item.rating, item.upper))
     return Axis.over(end for end in ends if end is not None)
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
-
-    def towards(self, other: "Point", distance: float) -> "Point":
-        dx, dy = other.x - self.x, other.y - self.y
-        part = distance / hypot(dx, dy)
-        return Point(round(self.x + part * dx, 1), round(self.y + part * dy, 1))
-
-
-class Link(NamedTuple):
-    """A node of a ring, with its arrow to the next."""
-
-    node: Point
-    tail: Point
-    head: Point
-    label: Point
-
-
-def ring(count: int) -> list[Link]:
-    """Three nodes or more around the origin, clockwise from the top."""
-    origin = Point(0, 0)
-    # A larger ring keeps the arrows between many nodes visible.
-    radius = max(_RING_RADIUS, 10 * count)
-    angles = (tau * k / count for k in range(count))
-    nodes = [origin.towards(Point(sin(angle), -cos(angle)), radius) for angle in angles]
-    links = []
-    for node, after in zip(nodes, [*nodes[1:], nodes[0]], strict=True):
-        middle = Point((node.x + after.x) / 2, (node.y + after.y) / 2)
-        tail, head = node.towards(after, _ARROW_GAP), after.towards(node, _ARROW_GAP)
-        links.append(Link(node, tail, head, middle.towards(origin, -_LABEL_GAP)))
-    return links
 
 
 MOST_SHOWN = 12
@@ -87,6 +46,11 @@ class Duel(NamedTuple):
     @property
     def share(self) -> float:
         return self.won / self.votes
+
+    @property
+    def lead(self) -> float:
+        """How strongly to colour it, from 0 to 1. Few votes give a pale cell."""
+        return abs(2 * self.won - self.votes) / (self.votes + 2)
 
     @property
     def outcome(self) -> str:

@@ -1,41 +1,55 @@
 """The report of a leaderboard."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nashduel import TIE
 from nashduel_service.data.pool import Pool
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.report.figures import MOST_SHOWN, Duel, heat_map
-from nashduel_service.report.findings import of_leaderboard
+from nashduel_service.report.findings import Step, contenders, of_leaderboard
 from nashduel_service.report.page import Origin, render
+from nashduel_service.report.rows import LEADING_ROWS, leading_rows
+from nashduel_service.report.text import abridge, readable
 from nashduel_service.schemas.leaderboard import Item, Leaderboard
 
 _UPSETS_SHOWN = 10
-_LEADING_ROWS = 20
+_LONGEST_LABEL = 400
 
 
 class Upset(NamedTuple):
-    """The lower-ranked item has the majority."""
+    """An item has the majority over one that is ranked above it, or level with it."""
 
     winner: Item
     loser: Item
     duel: Duel
 
 
-def leaderboard_page(board: Leaderboard, pool: Pool, origin: Origin) -> str:
+def leaderboard_page(
+    board: Leaderboard, pool: Pool, origin: Origin, steps: Sequence[Step] = ()
+) -> str:
     items, wins = board.items, _wins(board, pool)
     ranks = np.array([item.rank for item in items])
-    upset = (ranks[:, None] > ranks) & (wins > wins.T)
+    # With equal ranks included, every cycle has an upset.
+    upset = (ranks[:, None] >= ranks) & (wins - wins.T > 2 * TIE * (wins + wins.T))
     lottery = [item for item in items if item.nash or item.support]
+    lottery.sort(key=lambda item: (item.nash or 0, item.support or 0), reverse=True)
+    names = [item.name for item in items]
+    labels = {
+        name: readable(x, _LONGEST_LABEL) for name, x in zip(names, abridge(names), strict=True)
+    }
     return render(
         "leaderboard.html",
         origin,
-        finding=of_leaderboard(board),
+        finding=of_leaderboard(board, labels.__getitem__)._replace(steps=steps),
         board=board,
-        misfit=board.fit.misfit,
-        lottery=sorted(lottery, key=lambda item: (item.nash or 0, item.support or 0), reverse=True),
-        leading_rows=_LEADING_ROWS,
+        labels=labels,
+        contenders={item.name for item in contenders(board)},
+        lottery=lottery,
+        lottery_rows=max(LEADING_ROWS, sum(bool(item.nash) for item in items)),
+        leading_rows=leading_rows(items),
         leaders=items[:MOST_SHOWN],
         duels=heat_map(wins[:MOST_SHOWN, :MOST_SHOWN]),
         compared_pairs=np.count_nonzero(wins + wins.T) // 2,

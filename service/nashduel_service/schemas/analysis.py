@@ -255,18 +255,15 @@ class AnalyzeResult(BradleyTerryResult, NashResult, TournamentResult):
     """Present only with the option `uncertainty`, and null unless the target rests on votes."""
 
 
-_CANNOT_TELL = "These data cannot tell whether a reward model fits"
-
-
 class Inconclusive(Enum):
     """The ways of labelling that cannot refute a reward model, each with its explanation."""
 
-    NO_PROMPTS = "There are no prompts to analyse."
-    ONE_PAIR = f"{_CANNOT_TELL}: each prompt has one pair, which cannot show a cycle."
-    NO_OVERLAP = f"{_CANNOT_TELL}: no prompt has judgements that could disagree."
-    NO_POSSIBLE_CYCLE = f"{_CANNOT_TELL}: no prompt has the comparisons that could show a cycle."
+    NO_PROMPTS = "there are no prompts to analyse."
+    ONE_PAIR = "each prompt has one pair, which cannot show a cycle."
+    NO_OVERLAP = "no prompt has judgements that could disagree."
+    NO_POSSIBLE_CYCLE = "no prompt has the comparisons that could show a cycle."
     ONE_RANKING = (
-        f"{_CANNOT_TELL}: no pair is labelled both ways and no prompt has a cycle, "
+        "no pair is labelled both ways and no prompt has a cycle, "
         "as is bound to happen when a prompt's pairs are cut from one ranking."
     )
 
@@ -301,8 +298,10 @@ class AnalyzeSummary(BradleyTerrySummary, NashSummary, TournamentSummary):
     @property
     def finding(self) -> str:
         """What the data show about reward models, in a sentence."""
+        if not self.prompts:
+            return "There are no prompts to analyse."
         if self.inconclusive:
-            return self.inconclusive.value
+            return f"These data cannot tell whether a reward model fits: {self.inconclusive.value}"
         found = (
             f"{self.could_show_cycle:,} of {self.prompts:,} prompts could show a cycle, "
             f"and {self.with_cycle:,} did."

@@ -86,32 +86,46 @@ class MisfitTest(Schema):
     cycle_cumulants: Cumulants | None
     """Of the cyclic triples, against equally good responses, where that test applies."""
 
+    @property
+    def p(self) -> str:
+        """The p-value, as a sentence quotes it."""
+        assert self.p_value is not None
+        return f"p = {self.p_value:.2g}" if self.p_value > 1e-4 else "p ≤ 0.0001"
+
+    @property
+    def why_unknown(self) -> str:
+        """Why there is no p-value, as the end of a sentence."""
+        if self.misspecification:
+            return f"with so few votes, the responses' scores alone decide it.{self._left_out}"
+        if self.too_sparse:
+            return f"{self._too_sparse}."
+        if self.without_sample_size:
+            return "probabilities and fractional weights have no sample size."
+        return "no prompt has enough comparisons that could show a cycle."
+
+    @property
+    def _too_sparse(self) -> str:
+        prompts = "1 prompt has" if self.too_sparse == 1 else f"{self.too_sparse:,} prompts have"
+        return f"{prompts} too few votes or rankings for a test of so many responses"
+
+    @property
+    def _left_out(self) -> str:
+        return f" Left out: {self._too_sparse}." if self.too_sparse else ""
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def finding(self) -> str:
         """The outcome at the 5% level, in a sentence."""
-        cannot_tell = "These data cannot tell whether the misfit is real"
-        prompts = "1 prompt has" if self.too_sparse == 1 else f"{self.too_sparse:,} prompts have"
-        sparse = f"{prompts} too few votes or rankings for a test of so many responses"
-        left_out = f" Left out: {sparse}." if self.too_sparse else ""
-        if not self.misspecification and self.too_sparse:
-            return f"{cannot_tell}: {sparse}."
-        if not self.misspecification and self.without_sample_size:
-            return f"{cannot_tell}: probabilities and fractional weights have no sample size."
-        if not self.misspecification:
-            return f"{cannot_tell}: no prompt has enough comparisons that could show a cycle."
-        if self.p_value is None:
-            reason = "with so few votes, the responses' scores alone decide it"
-            return f"{cannot_tell}: {reason}.{left_out}"
+        if self.p_value is None or not self.misspecification:
+            return f"These data cannot tell whether the misfit is real: {self.why_unknown}"
         verdict = "real" if self.p_value <= LEVEL else "within noise"
-        p = f"p = {self.p_value:.2g}" if self.p_value > 1e-4 else "p ≤ 0.0001"
         reason = (
             "there are more cycles than even equally good responses would give"
             if self.too_many_cycles and verdict == "real"
             else f"it is {self.misspecification.observed:.4g} nats, "
             f"where noise alone would give {self.misspecification.noise:.4g}"
         )
-        return f"The misfit is {verdict} ({p}): {reason}.{left_out}"
+        return f"The misfit is {verdict} ({self.p}): {reason}.{self._left_out}"
 
     def __add__(self, other: Self) -> Self:
         """For a job of several requests. The p-value is recomputed from the summed cumulants."""

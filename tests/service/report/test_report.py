@@ -31,10 +31,15 @@ def report(nashduel, save, tmp_path):
         ({"comparisons": ONE_RANKING_IN_PAIRS * 20}, "These data cannot tell."),
         ({"wins": [[0, 51], [49, 0]]}, "These data cannot tell."),
         ({"probabilities": [[0, 0.6, 0.9], [0.4, 0, 0.6], [0.1, 0.4, 0]]}, "These data cannot"),
-        ({"probabilities": [[0, 1, 0], [0, 0, 1], [1, 0, 0]]}, "Not as they stand: some"),
-        (FITTING, "These data do not rule it out."),
-        (ring_of_votes("faint", "abc", 21, 20), "Not as they stand, but noise could be"),
-        (ring_of_votes("strong", "abc", 90, 10), "No: noise explains only"),
+        ({"probabilities": [[0, 1, 0], [0, 0, 1], [1, 0, 0]]}, "Not as they stand: 1 of"),
+        (FITTING, "Nothing rules it out"),
+        (ring_of_votes("faint", "abc", 21, 20), "Nothing rules it out"),
+        (ring_of_votes("strong", "abc", 90, 10), "No: its win rates are off by about 40 perc"),
+        # Enough votes make this cycle certain, and it is still slight.
+        (
+            ring_of_votes("slight", "abc", 52_000, 48_000),
+            "Nearly: its win rates are off by about 2 ",
+        ),
     ],
 )
 def test_the_page_and_the_terminal_give_the_same_verdict(report, prompt, verdict):
@@ -44,32 +49,60 @@ def test_the_page_and_the_terminal_give_the_same_verdict(report, prompt, verdict
     assert answered in terminal
 
 
-def test_a_prompt_has_its_targets_its_heat_map_and_its_cycle(report):
+def test_every_number_in_the_terminal_is_on_the_page_under_the_same_name(
+    nashduel, example, tmp_path
+):
+    out = nashduel("analyze", example, "--report", tmp_path / "r.html").out
+    text = Page((tmp_path / "r.html").read_text("utf-8")).text.replace("Chance alone ", "")
+    rows = [line.split() for line in out.splitlines() if re.search(r"\S  +[\d<]", line)]
+    assert len(rows) > 15
+    for row in rows:
+        assert " ".join(row) in text.replace("Observed ", "")
+
+
+def test_a_prompt_has_its_targets_its_votes_and_its_cycle(report):
     rankings = [list("abc")] * 2 + [list("bca")] * 2 + [list("cab")]
-    text = report({"id": "uneven", "rankings": rankings})[0].text
-    nash = re.findall(r"[A-C] ([abc]) \S+% \S+% (\d+)%", text)
-    assert dict(nash) == {"a": "60", "b": "20", "c": "20"}
-    assert "A 40 80 B 60 40 C 20 60" in text
-    assert "B beats A, which beats C, which beats B." in text
+    (prompt,) = report({"id": "uneven", "rankings": rankings})[0].prompts
+    assert (prompt["name"], prompt["openings"]) == ("uneven", list("abc"))
+    assert prompt["Nash"] == [600, 200, 200]
+    assert prompt["wins"] == [0, 3, 2, 2, 0, 4, 3, 1, 0]
+    assert (prompt["votes"], prompt["won"], prompt["met"]) == (15, [5, 6, 4], [10, 10, 10])
+    assert prompt["cycle"] in ([0, 1, 2], [1, 2, 0], [2, 0, 1])
+    assert (prompt["winner"], prompt["no_winner"]) == (-1, "cycle")
+
+
+def test_probabilities_are_not_shown_as_votes(report):
+    (prompt,) = report({"probabilities": [[0, 0.6, 0.9], [0.4, 0, 0.6], [0.1, 0.4, 0]]})[0].prompts
+    assert (prompt["name"], prompt["votes"], prompt["winner"]) == ("prompts[0]", None, 0)
 
 
 def test_a_winner_that_the_reward_model_misses_is_named(report):
-    text = report({"rankings": [list("abc")] * 3 + [list("bca")] * 2})[0].text
-    assert "On 1 prompt, one response beats every other" in text
-    assert "B beats every other response, but the reward model favours A." in text
+    page = report({"rankings": [list("cab")] * 3 + [list("abc")] * 2})[0]
+    assert "On 1 prompt, one response beats every other" in page.text
+    (prompt,) = page.prompts
+    assert (prompt["openings"][prompt["winner"]], prompt["missed"]) == ("c", True)
+
+
+def test_responses_that_open_alike_are_told_apart_and_kept_whole(report):
+    names = ["Certainly! " * 50 + end + " Anything else?" * 50 for end in ("Tea", "Milk", "  Tea")]
+    (prompt,) = report(ring_of_votes("Why? " * 100, names, 3, 1))[0].prompts
+    assert len(set(prompt["openings"])) == 3
+    assert max(map(len, prompt["openings"])) < 200
+    assert (sorted(prompt["texts"]), prompt["text"]) == (sorted(names), "Why? " * 100)
 
 
 def test_rlhf_keeps_less_diversity_than_matching(report):
     text = report({"wins": [[0, 60], [40, 0]]})[0].text
-    kept = re.search(r"β = 0.1 (\S+) 0% Matching [^\d]+(\S+) 0% Nash [^\d]+(\S+) 100%", text)
+    kept = re.search(r"β = 0.1 (\S+) 0% 0 of 1 Matching \D+(\S+) 0% 0 of 1 \D+(\S+) 100%", text)
     assert kept.groups() == ("1.09", "1.96", "1.00")
 
 
 def test_the_noise_floor_is_that_of_the_misfit_option(report):
     prompts = PARADOX, FITTING, ring_of_votes("strong", "abc", 90, 10), {"rankings": [["x", "y"]]}
     page = report(*prompts)[0]
-    assert "Noise alone" in page.text
-    assert "300 real none: cycle" in page.text
+    assert "Chance alone" in page.text
+    real = {prompt["name"]: prompt["real"] for prompt in page.prompts}
+    assert real == {"strong": True, "fitting": False, "paradox": None, "prompts[3]": None}
     assert page.text == report(*prompts, flags=["--misfit"])[0].text
 
 
@@ -92,9 +125,19 @@ def test_a_leaderboard_shows_its_lottery_and_its_upsets(report):
     wins = [[0, 70, 40], [30, 0, 80], [60, 20, 0]]
     page, terminal = report({"responses": list("xyz"), "wins": wins}, command="leaderboard")
     for words in (page.text, terminal):
-        assert "the pooled preferences? No: noise explains only" in words
-        assert "the Nash lottery mixes 3, with 50% on “x”." in words
-    assert "z #3 x #1 60.0% 100" in page.text
+        assert "One ranking describes the votes poorly" in words
+        assert re.search(r"The Nash lottery mixes 3 items, with (49|50)\.\d% on “x”", words)
+    assert "z #3 x #1 60.0% 60 of 100" in page.text
+
+
+def test_rock_paper_and_scissors_have_no_leader_and_three_upsets(report):
+    prompt = ring_of_votes("game", ["rock", "scissors", "paper"], 90, 10)
+    page, terminal = report(prompt, command="leaderboard")
+    for words in (page.text, terminal):
+        assert "Which item is best? None stands out: 3 items share the top rating." in words
+        assert "Some majorities run in a cycle" in words
+    assert "In 3 of 3 compared pairs, there is an upset" in page.text
+    assert "rock #1 scissors #1 90.0% 90 of 100" in page.text
 
 
 @pytest.mark.parametrize("command", ["analyze", "leaderboard"])

@@ -15,9 +15,9 @@ from nashduel_service.pipeline import Job, run_admitted
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.report import text
 from nashduel_service.report.analysis import analysis_page
-from nashduel_service.report.digest import Digest, excerpt
-from nashduel_service.report.figures import Axis
+from nashduel_service.report.digest import Digest
 from nashduel_service.report.leaderboard import leaderboard_page
+from nashduel_service.report.listing import Room
 from nashduel_service.report.misfit import AnswerWithMisfit, Sample
 from nashduel_service.report.page import Origin
 from nashduel_service.schemas.analysis import AnalyzeOptions
@@ -50,21 +50,47 @@ def mixed():
     return validated(forms[k % len(forms)]() for k in range(300)).batch
 
 
-def digest_of(batch, cells):
-    digest = Digest()
-    for piece in batch.split(cells):
-        analyse(Validated(piece, []), replace(ANALYZE, watch=digest.add))
-    return digest
+def page_of(batch, cells=10**6, **room):
+    digest = Digest(Room(**room))
+    watched = replace(ANALYZE, watch=digest.add)
+    first, *rest = (analyse(Validated(piece, []), watched) for piece in batch.split(cells))
+    answer = sum(rest, first)
+    return Page(analysis_page(AnswerWithMisfit(answer, {}), digest, [], ORIGIN)), answer
 
 
-def test_batches_change_nothing(mixed):
-    whole, pieces = digest_of(mixed, 10**6), digest_of(mixed, 200)
-    assert 30 <= len(whole.cases) <= 50
-    assert [case.index for case in pieces.cases] == [case.index for case in whole.cases]
-    assert pieces.histogram.tolist() == whole.histogram.tolist()
-    assert whole.histogram.sum() == len(mixed)
-    for name, variety in whole.variety.items():
-        assert vars(pieces.variety[name]) == pytest.approx(vars(variety))
+def test_every_prompt_is_listed_from_the_most_misfit_down(mixed):
+    page, answer = page_of(mixed)
+    misfit = answer.results["bradley_terry"].struct["misspecification"].to_numpy()
+    index = [prompt["index"] for prompt in page.prompts]
+    assert sorted(index) == list(range(300))
+    assert misfit[index] == pytest.approx(np.sort(misfit)[::-1], abs=1e-8)
+    assert [x["misfit"] for x in page.prompts] == pytest.approx(misfit[index], 1e-3, 1e-8)
+    assert "Every prompt" in page.text
+    assert "cut" not in page.text
+
+
+def test_a_cut_page_keeps_the_worst_and_says_so_whatever_the_batches(mixed):
+    room = {"prompts": 40, "responses": 30 * 63, "heat_maps": 10 * 9}
+    (whole, _), (pieces, _) = page_of(mixed, **room), page_of(mixed, 200, **room)
+    assert (pieces.text, pieces.prompts) == (whole.text, whole.prompts)
+    worst = [prompt["index"] for prompt in page_of(mixed)[0].prompts[:40]]
+    assert [prompt["index"] for prompt in whole.prompts] == worst
+    assert [bool(prompt["openings"]) for prompt in whole.prompts] == [True] * 30 + [False] * 10
+    assert [bool(prompt["wins"]) for prompt in whole.prompts] == [True] * 10 + [False] * 30
+    assert "This page is cut: it lists 40 of 300 prompts" in whole.text
+    assert "no heat map for 20 prompts. The responses are left out of 10 prompts." in whole.text
+
+
+def test_texts_that_do_not_fit_still_differ_and_the_page_says_so():
+    names = ["same " * 200 + end for end in "abc"]
+    batch = validated(
+        ring_of_votes("same " * 200 + str(k), names, 9 - k, 1) for k in range(3)
+    ).batch
+    page = page_of(batch, prompt_texts=2500, response_texts=4000)[0]
+    assert [(bool(x["text"]), bool(x["texts"])) for x in page.prompts] == [(1, 1), (1, 0), (0, 0)]
+    assert [prompt["name"][-1] for prompt in page.prompts] == list("012")
+    assert [opening[-1] for opening in page.prompts[2]["openings"]] == list("abc")
+    assert "Long texts are cut in 2 prompts" in page.text
 
 
 def test_a_sample_keeps_to_its_budget_and_keeps_its_prompts_whole(mixed):
@@ -89,30 +115,6 @@ def test_a_prompt_beyond_the_budget_is_still_sampled(mixed):
     assert len(sample.prompts()) == 1
 
 
-def test_the_largest_analysis_is_small(mixed):
-    """Fifty prompts of 300 responses in one long cycle, with names that escaping makes longer."""
-    names, random = [f"{k}" + '"' * 5000 for k in range(300)], np.random.default_rng(0)
-    tournament = {"cycle": names, "cyclic_triples": 0, "no_winner_reason": "cycle"}
-    result = {
-        "id": names[0],
-        "responses": names,
-        "tournament": tournament | {"condorcet_winner": None},
-        "bradley_terry": {"rewards": random.random(300), "misspecification": 1.0},
-        "favourite_differs": False,
-    }
-    shares = dict.fromkeys(("RLHF", "Matching", "Nash"), np.full(300, 1 / 300))
-    case = excerpt(0, result, 1e15 * random.random((300, 300)), shares)
-
-    class Full(Digest):
-        cases = (case,) * 50
-
-    answer = analyse(validated([ring_of_votes(None, "abc", 2, 1)]))
-    html = analysis_page(AnswerWithMisfit(answer, {}), Full(), [], ORIGIN)
-    assert len(html.encode()) < LIMIT / 2
-    assert "the next of 300 in the cycle" in html
-    assert "288 others" in html
-
-
 def test_the_largest_leaderboard_is_small(example):
     board, _, pool = rank_on(shared_engine(), Input(example), {}, (), None)
     names = np.array([f"{k:04}" + '"' * 5000 for k in range(2000)], object)
@@ -120,7 +122,7 @@ def test_the_largest_leaderboard_is_small(example):
     board = board.model_copy(update={"items": items})
     html = leaderboard_page(board, replace(pool, names=names), ORIGIN)
     assert len(html.encode()) < LIMIT
-    assert "All 2,000 items" in html
+    assert "all 2,000 items" in html
 
 
 def test_open_intervals_and_components_are_shown(example):
@@ -135,5 +137,29 @@ def test_numbers_and_names_are_short_and_honest():
     shares = (0, 1e-4, 0.051, 0.999, 1, np.nan)
     assert list(map(text.percent, shares)) == ["0%", "<1%", "5%", ">99%", "100%", "unknown"]
     assert list(map(text.number, (12345, 12, 1.897))) == ["12,345", "12", "1.90"]
-    assert text.readable("a\n b\x00\u202e\udc80") == "a b\ufffd\ufffd\ufffd"
-    assert Axis.over([1000, 1000]).at(1000) == "50.00%"
+    assert text.readable("a\n b\x00\udc80") == "a b\ufffd\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("given", "inside"),
+    [
+        ("שלום!\u200f", "שלום!\u200f"),
+        ("\u202eabc", "\u202eabc"),
+        ("\u2069\u202eabc", "\u202eabc"),  # it would have ended the isolate early
+        ("\u2067a\u2066b\u2069", "\u2067a\u2066b\u2069\u2069"),  # it would have used up the end
+        ("a\u2029\u202eb", "a \u202eb"),  # a new paragraph ends every isolate
+    ],
+)
+def test_direction_marks_are_kept_and_confined(given, inside):
+    assert text.readable(given) == f"\u2068{inside}\u2069"
+
+
+def test_different_texts_are_abridged_differently():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        letters = np.full((5, 900), "a")
+        letters[:, random.integers(0, 900, 3)] = random.choice(list("ab "), (5, 3))
+        texts = ["".join(row[: random.choice([120, 900, 900])]) for row in letters]
+        shown = text.abridge(texts, 120)
+        assert len(set(shown)) == len(set(texts))
+        assert max(map(len, shown)) < 400

@@ -1,78 +1,49 @@
 """An analysis, for a person."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Group
 
 from nashduel_service.cli.render.alignment import how_sure, largest
-from nashduel_service.cli.render.text import Paragraphs, heading, printable, prompt_name, table
+from nashduel_service.cli.render.finding import finding
+from nashduel_service.cli.render.text import Paragraphs, heading, printable, table
 from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
-from nashduel_service.report.findings import of_analysis
+from nashduel_service.report import rows
+from nashduel_service.report.findings import Step, of_analysis
+from nashduel_service.report.text import abridge, nats
 from nashduel_service.schemas.analysis import AnalyzeSummary
-from nashduel_service.schemas.misfit import MisfitTest
+
+_ID_LENGTH = 60
 
 
-def analysis(answer: Answer) -> Paragraphs:
+def analysis(answer: Answer, steps: Sequence[Step]) -> Paragraphs:
     summary = answer.summary
     assert isinstance(summary, AnalyzeSummary)
-    finding = of_analysis(summary)
-    yield " ".join(finding.reasons)
-    yield heading(f"{finding.question} {finding.verdict}")
+    yield from finding(of_analysis(summary)._replace(steps=steps))
     if summary.prompts == 1 and not summary.failed:
         yield table(one_prompt_rows(answer.results.row(0, named=True)), "left", "left")
     if summary.prompts:
-        yield table(_counts(summary), "left", "right", "right")
+        counts = (row.cells for row in rows.counts(summary))
+        yield table([("Prompts", f"{summary.prompts:,}", ""), *counts], "left", "right", "right")
     if summary.uncertainty:
         yield from how_sure(answer)
     elif summary.with_winner:
-        yield "These winners lead the votes cast. To see how many are sure, add --uncertainty."
-    if summary.misfit and summary.misfit.prompts:
-        yield Group(
-            heading("Is the misfit real?"), table(_misfit(summary.misfit), "left", "right", "right")
+        yield (
+            "A winner beats every other response in the votes as cast. "
+            "To see how many are sure, add --uncertainty."
         )
-    elif not summary.misfit and summary.with_cycle:
-        yield "Noise makes cycles too. To test whether these are real, add --misfit."
+    if (test := summary.misfit) and test.p_value is not None and not summary.inconclusive:
+        compared = [("", "Observed", "Chance alone"), *(x[:3] for x in rows.beside_chance(test))]
+        yield Group(table(compared, "left", "right", "right"), rows.tested(test))
     if summary.worst and summary.prompts > 1:
-        worst = ((prompt_name(m.prompt, m.id), f"{m.misspecification:.4f}") for m in summary.worst)
-        yield Group(heading("Worst fitted, by misspecification"), table(worst, "left", "right"))
-
-
-def _misfit(test: MisfitTest) -> Iterable[tuple[str, ...]]:
-    yield "", "Observed", "Noise alone"
-    rows = {
-        "Mean misspecification, in nats": (test.misspecification, ".4f"),
-        "Cyclic triples": (test.cyclic_triples, ",.1f"),
-        "Prompts with a cycle": (test.with_cycle, ",.1f"),
-    }
-    for label, (found, style) in rows.items():
-        if found:
-            yield label, format(found.observed, style), format(found.noise, style)
-    yield "Prompts tested together", f"{test.prompts:,}", ""
-    yield "Prompts with the votes to be tested alone", f"{test.tested_alone:,}", ""
-    yield "  whose own misfit is real", f"{test.discoveries:,}", ""
-
-
-def _counts(summary: AnalyzeSummary) -> Iterable[tuple[str, ...]]:
-    yield "Prompts", f"{summary.prompts:,}", ""
-    counts = {
-        "Could show a cycle": summary.could_show_cycle,
-        "Could show a disagreement": summary.could_disagree,
-        "With a cycle": summary.with_cycle,
-        "With a winner": summary.with_winner,
-        "  that is not the Bradley–Terry favourite": summary.favourite_differs,
-        "Without a winner": summary.prompts - summary.with_winner,
-        "  because of a cycle at the top": summary.no_winner_cycle,
-        "  because of a tie": summary.no_winner_tie,
-        "  because of pairs never compared": summary.no_winner_gap,
-        "With a Bradley–Terry estimate": summary.identified,
-    }
-    for label, count in counts.items():
-        yield label, f"{count:,}", f"{count / summary.prompts:.1%}"
-    if summary.could_disagree:
-        yield "Mean misspecification, in nats", f"{summary.mean_misspecification:.4f}", ""
+        names = [f"prompts[{x.prompt}]" if x.id is None else x.id for x in summary.worst]
+        misfits = (nats(x.misspecification) for x in summary.worst)
+        worst = zip(map(printable, abridge(names, _ID_LENGTH)), misfits, strict=True)
+        title = heading("The prompts with the most misfit, in nats")
+        yield Group(title, table(worst, "left", "right"))
 
 
 _NAMES_SHOWN = 8

@@ -7,7 +7,9 @@ from typing import Any
 
 from nashduel_service.activity import doing
 from nashduel_service.cli.render.leaderboard import how_ranked
+from nashduel_service.cli.render.steps import Invocation, after_analysis, after_leaderboard
 from nashduel_service.cli.render.summary import notes, vote_rows
+from nashduel_service.cli.render.text import printable
 from nashduel_service.data.pool import Pool
 from nashduel_service.destination import check_destination, draft_of
 from nashduel_service.engine.engine import Engine
@@ -20,7 +22,7 @@ from nashduel_service.report.digest import Digest
 from nashduel_service.report.leaderboard import leaderboard_page
 from nashduel_service.report.misfit import with_misfit
 from nashduel_service.report.page import Origin
-from nashduel_service.schemas.analysis import AnalyzeOptions
+from nashduel_service.schemas.analysis import AnalyzeOptions, AnalyzeSummary
 from nashduel_service.schemas.leaderboard import Leaderboard
 
 
@@ -35,7 +37,12 @@ class Report:
         return replace(operation, watch=self._digest.add)
 
     def write_analysis(
-        self, engine: Engine, answer: Answer, source: Source, given: Mapping[str, Any]
+        self,
+        engine: Engine,
+        answer: Answer,
+        source: Source,
+        given: Mapping[str, Any],
+        flags: Mapping[str, Any] | None = None,
     ) -> Answer:
         """Returns the answer with the report's misfit test, so that the terminal agrees with it."""
         options = AnalyzeOptions.parse({**source.options, **given})
@@ -43,12 +50,24 @@ class Report:
             tested = with_misfit(engine, answer, self._digest.sample, options)
         votes = getattr(answer.summary, "votes", None)
         rows = list(vote_rows(votes, source)) if votes else []
-        origin = Origin(self._name, [*notes(answer, source), *_describe(options)])
-        self._write(analysis_page(tested, self._digest, rows, origin))
+        origin, summary = (
+            self._origin(*notes(answer, source), *_describe(options)),
+            tested.answer.summary,
+        )
+        assert isinstance(summary, AnalyzeSummary)
+        steps = after_analysis(summary, source, Invocation(flags, for_page=True)) if flags else []
+        self._write(analysis_page(tested, self._digest, rows, origin, steps))
         return tested.answer
 
-    def write_leaderboard(self, board: Leaderboard, pool: Pool, source: Source) -> None:
-        self._write(leaderboard_page(board, pool, Origin(self._name, how_ranked(board, source))))
+    def write_leaderboard(
+        self, board: Leaderboard, pool: Pool, source: Source, flags: Mapping[str, Any] | None = None
+    ) -> None:
+        steps = after_leaderboard(board, source, Invocation(flags, for_page=True)) if flags else []
+        self._write(leaderboard_page(board, pool, self._origin(*how_ranked(board, source)), steps))
+
+    def _origin(self, *notes: str) -> Origin:
+        """Notes quote headers in mid-sentence, so a direction mark in one is spelt out."""
+        return Origin(self._name, list(map(printable, notes)))
 
     def _write(self, page: str) -> None:
         with draft_of(self._path) as draft:

@@ -1,37 +1,61 @@
 """A leaderboard for a person."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from rich.table import Table
 
+from nashduel_service.cli.render.finding import finding
+from nashduel_service.cli.render.steps import Invocation, after_leaderboard
 from nashduel_service.cli.render.summary import how_read
 from nashduel_service.cli.render.text import plain_console, printable
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import of_leaderboard
-from nashduel_service.report.text import interval
+from nashduel_service.report.rows import LOTTERY_KEY, RANGE_KEY, Rating, leading_rows
+from nashduel_service.report.text import abridge, counted, interval, number
 from nashduel_service.schemas.leaderboard import Coefficient, Item, Leaderboard
 
-_ITEM_HEADERS = ("Rank", "Could be", "Name", "Rating", "95% interval", "Nash", "In it", "Votes")
+_ITEM_HEADERS = (
+    "Rank",
+    "Rank\nrange",
+    "Name",
+    "Rating",
+    "95% interval",
+    "Nash\nshare",
+    "Support",
+    "Votes",
+)
 _COEFFICIENT_HEADERS = ("Name", "Log-odds", "Standard error", "95% interval")
-_KEY = '"Nash" is the lottery that no item beats, and "In it" how often resamples put one there.'
+_NAME_LENGTH = 60
 
 
-def show_leaderboard(board: Leaderboard, source: Source) -> None:
+def show_leaderboard(
+    board: Leaderboard, source: Source, flags: Mapping[str, Any] | None = None
+) -> None:
+    """`flags` are the running command's parameters, from which the next command is written."""
     console = plain_console()
-    for component, items in groupby(board.items, attrgetter("component")):
+    names = [item.name for item in board.items]
+    labels = dict(zip(names, map(printable, abridge(names, _NAME_LENGTH)), strict=True))
+    steps = after_leaderboard(board, source, Invocation(flags)) if flags else []
+    for paragraph in finding(of_leaderboard(board, labels.__getitem__)._replace(steps=steps)):
+        console.print(paragraph, crop=False)
+        console.print()
+    # On a screen, a long table would push the finding out of sight.
+    shown = board.items[: leading_rows(board.items)] if console.is_terminal else board.items
+    for component, items in groupby(shown, attrgetter("component")):
         if board.fit.components > 1:
             console.print(f"Component {component}", style="bold")
-        console.print(_table(_ITEM_HEADERS, list(map(_item, items))), "")
+        console.print(_table(_ITEM_HEADERS, [_item(x, labels[x.name]) for x in items]), "")
+    if rest := len(board.items) - len(shown):
+        console.print(f"{counted(rest, 'more item')}: add -o FILE, or pipe this into less.\n")
     if coefficients := [*board.covariates, *filter(None, [board.fit.log_tie])]:
         console.print(_table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients))), "")
     if board.items:
-        console.print(f"{_KEY}\n", soft_wrap=True)
-    finding = of_leaderboard(board)
-    console.print(f"{finding.question} {finding.verdict}", style="bold", soft_wrap=True)
-    for sentence in (*finding.reasons, *board.fit.notes, *how_ranked(board, source)):
+        console.print(f"{RANGE_KEY} {LOTTERY_KEY}\n")
+    for sentence in (*board.fit.notes, *how_ranked(board, source)):
         console.print(printable(sentence), soft_wrap=True)
 
 
@@ -47,25 +71,17 @@ def _table(headers: tuple[str, ...], rows: list[tuple[str, ...]]) -> Table:
     return table
 
 
-def _item(item: Item) -> tuple[str, ...]:
-    return (
-        str(item.rank),
-        f"{item.best_rank}–{item.worst_rank}".removesuffix(f"–{item.best_rank}"),
-        printable(shorten(item.name)),
-        f"{item.rating:.0f}",
-        interval(item.lower, item.upper, ".0f"),
-        f"{item.nash:.1%}" if item.nash else "",
-        f"{item.support:.0%}" if item.support else "",
-        f"{item.votes:,.0f}",
-    )
+def _item(item: Item, label: str) -> tuple[str, ...]:
+    rank, rank_range, *rest = Rating.of(item)
+    return rank, rank_range, label, *rest
 
 
 def _coefficient(found: Coefficient) -> tuple[str, ...]:
     name = printable(shorten(found.name))
-    if found.stderr is None:
+    if found.stderr is None or found.coefficient is None:
         return name, "undetermined", "", ""
     ends = interval(found.lower, found.upper, ".3g")
-    return name, f"{found.coefficient:.4g}", f"{found.stderr:.4g}", ends
+    return name, number(found.coefficient), number(found.stderr), ends
 
 
 def how_ranked(board: Leaderboard, source: Source) -> Iterator[str]:

@@ -1,32 +1,39 @@
 """An answer for a person: what was found, and then how the input was read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from nashduel_service.cli.render import alignment, analysis
+from nashduel_service.cli.render.steps import Invocation, after_analysis
 from nashduel_service.cli.render.text import Paragraphs, plain_console, printable, table
 from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.layouts.roles import ROLES, plain
 from nashduel_service.readers.sources import Source
-from nashduel_service.schemas.analysis import VoteSummary
+from nashduel_service.report.text import percent
+from nashduel_service.schemas.analysis import AnalyzeSummary, VoteSummary
 
 _FAULTS_SHOWN = 5
 _IGNORED_LENGTH = 200
 _FINDINGS = {
-    "analyze": analysis.analysis,
     "targets": alignment.targets,
     "samples": alignment.samples,
     "diversity": alignment.diversity,
 }
 
 
-def show(operation: str, answer: Answer, source: Source) -> None:
+def show(
+    operation: str, answer: Answer, source: Source, flags: Mapping[str, Any] | None = None
+) -> None:
+    """`flags` are the running command's parameters, from which the next command is written."""
     console = plain_console()
-    for paragraph in (
-        *_FINDINGS.get(operation, _totals)(answer),
-        *alignment.learnt_prior(answer),
-    ):
-        console.print(paragraph)
+    if isinstance(answer.summary, AnalyzeSummary):
+        steps = after_analysis(answer.summary, source, Invocation(flags)) if flags else []
+        found = analysis.analysis(answer, steps)
+    else:
+        found = _FINDINGS.get(operation, _totals)(answer)
+    for paragraph in (*found, *alignment.learnt_prior(answer)):
+        console.print(paragraph, crop=False)
         console.print()
     if votes := getattr(answer.summary, "votes", None):
         console.print(table(vote_rows(votes, source), "left", "right", "right"), "")
@@ -100,4 +107,4 @@ def vote_rows(votes: VoteSummary, source: Source) -> Iterator[tuple[str, str, st
 
 
 def _row(label: str, part: float, whole: float) -> tuple[str, str, str]:
-    return label, f"{part:,.0f}", f"{part / whole:.1%}" if whole else ""
+    return label, f"{part:,.0f}", percent(part / whole, 1) if whole else ""
