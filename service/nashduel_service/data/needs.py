@@ -102,7 +102,7 @@ _TEXTS_ARE_USED = (
     ),
     Rule(
         lambda prompts: _has_votes(prompts.batch) & prompts.batch.has_texts,
-        f"give exactly one of {_FORMS}; found 2",
+        f"give exactly one of {_FORMS}; found 2. Only diversity and plan take texts beside votes",
     ),
     *map(_only_for_diversity, SAMPLE_LISTS),
 )

@@ -280,7 +280,7 @@ def _matrices(batch: Batch, form: str, item: Ints) -> PooledVotes:
 
 
 def _ballots(batch: Batch, item: Ints, unranked: Unranked) -> Ballots:
-    parts = [_listed(ranked, batch.responses.segments, unranked) for ranked in batch.ballots]
+    parts = [listed_ballots(ranked, batch.responses.segments, unranked) for ranked in batch.ballots]
     if not parts:
         return Ballots()
     lengths, response, score, prompt = map(np.concatenate, zip(*parts, strict=True))
@@ -290,7 +290,9 @@ def _ballots(batch: Batch, item: Ints, unranked: Unranked) -> Ballots:
     )
 
 
-def _listed(ranked: RankingRows, responses: Segments, unranked: Unranked) -> tuple[np.ndarray, ...]:
+def listed_ballots(
+    ranked: RankingRows, responses: Segments, unranked: Unranked
+) -> tuple[np.ndarray, ...]:
     """Each ballot's length, its responses and their scores, and its prompt."""
     rated = ~np.isnan(ranked.score)
     local, score, prompt = ranked.response[rated], ranked.score[rated], ranked.prompt[rated]
@@ -303,3 +305,6 @@ def _listed(ranked: RankingRows, responses: Segments, unranked: Unranked) -> tup
     filled = np.full(whole.lengths.sum(), -np.inf)
     filled[whole.starts[ballots.owner] + local] = score
     return whole.lengths, responses.elements(owner), filled, owner
+
+
+_listed = listed_ballots

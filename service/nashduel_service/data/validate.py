@@ -42,6 +42,7 @@ from nashduel_service.schemas.prompts import (
 _ROUNDING = 0.005
 _MOST_ROUNDING = 0.1
 _VERDICT_VALUES = 4
+_LIST_RESPONSES = "responses", "texts", "embeddings", *VECTORS, *JUDGEMENTS
 
 
 @dataclass
@@ -194,7 +195,7 @@ def _check_fields(raw: RawBatch, faults: Faults) -> Ints:
     # Texts may stand beside another form, for the operations that `needs.TAKES_SAMPLES` marks.
     forms = _count_given(raw, *(form for form in FORMS if form != "texts"))
     choice = ", ".join(FORMS)
-    unjudged = (forms == 0) & (_count_given(raw, *VECTORS, *JUDGEMENTS, "embeddings", "texts") > 0)
+    unjudged = (forms == 0) & (_count_given(raw, *_LIST_RESPONSES) > 0)
     faults.flag(
         (forms != 1) & ~unjudged, lambda i: f"give exactly one of {choice}; found {forms[i]}"
     )

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -13,17 +13,19 @@ import polars as pl
 from nashduel_service.data import needs
 from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.numbering import number_texts
-from nashduel_service.data.validate import Validated, validate
+from nashduel_service.data.validate import Validated, by_prompt, validate
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import changes
 from nashduel_service.readers.blocks import Block, PromptBlock, TableBlock
+from nashduel_service.readers.filled_plans import FilledPlans
 from nashduel_service.readers.json_prompts import read_prompts
-from nashduel_service.readers.layouts import carried
+from nashduel_service.readers.layouts import carried, plans
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.identity import (
     Identifier,
     has_prompt,
     is_prompt,
+    kind_of,
     prompt_texts,
 )
 from nashduel_service.readers.layouts.recognise import SAMPLES, Layout
@@ -37,6 +39,8 @@ from nashduel_service.schemas.input import InputSummary
 LazyChunk = Callable[[bool], Validated]
 """Validates a chunk of whole prompts, numbered from 0. Given True, it reports bad ones."""
 PROMPTS_PER_CHUNK = 2**13
+# Listed prompts are solved as they are read, so a plan is looked for only this far ahead.
+_BLOCKS_BEFORE_A_PLAN = 16
 
 
 class Source:
@@ -64,6 +68,10 @@ class Source:
         self.left_out = 0
         """The rows of `without_labellers`, among those read so far."""
         self.files, self._by_text, self._keeps_texts = files, by_text, keeps_texts
+        self._plans: list[TableBlock] = []
+        """The filled-in plans among other files, which add their votes to those files' prompts."""
+        self._solving, self._other_blocks = False, 0
+        blocks = self._without_plans(blocks)
         first = next(blocks)
         self.layout = _name(first)
         self.summary = InputSummary(self.layout)
@@ -89,8 +97,21 @@ class Source:
 
     def chunks(self, advance: Callable[[float], None]) -> Iterator[LazyChunk]:
         """There is at least one. `advance` takes the share handed out, if reading came first."""
+        chunks = self._own_chunks(advance)
+        first, self._solving = next(chunks), True
+        if not self._plans:
+            yield from chain([first], chunks)
+            return
+        filled = self._filled_plans()
+        for chunk in chain([first], chunks):
+            yield partial(_unless_faulty, filled.join(chunk(True)))
+        self._finish(filled)
+
+    def _own_chunks(self, advance: Callable[[float], None]) -> Iterator[LazyChunk]:
         if self._layout is None:
-            for block in chain.from_iterable(map(_split_block, self._listed())):
+            listed = self._listed()
+            ahead = list(islice(listed, _BLOCKS_BEFORE_A_PLAN if self.files > 1 else 0))
+            for block in chain.from_iterable(map(_split_block, chain(ahead, listed))):
                 yield partial(self._read_prompts, block)
             return
         for table in partition_rows(self._tables, self._layout.is_countable(self.columns), advance):
@@ -101,7 +122,20 @@ class Source:
             yield partial(read_rows, self._layout, whole, keeps_texts=self._keeps_texts)
 
     def whole(self, report: bool) -> Validated:
-        if whole := self.table():
+        prompts = self._own_prompts(report)
+        if self._plans:
+            filled = self._filled_plans()
+            prompts = filled.join(prompts)
+            self._finish(filled)
+            if self._by_text and kind_of(self.columns.get("prompt", "id")) != "id":
+                # A model that takes whole prompts, in place of `table`, reads their texts here.
+                batch = prompts.batch
+                texts = {"prompt": by_prompt(batch.ids, np.arange(len(batch)), 1, len(batch))}
+                prompts = prompts._replace(batch=replace(batch, texts={**batch.texts, **texts}))
+        return prompts
+
+    def _own_prompts(self, report: bool) -> Validated:
+        if whole := self._all_rows:
             return read_rows(*whole, report)
         blocks = list(self._listed())
         if len(blocks) == 1:
@@ -111,8 +145,51 @@ class Source:
         return self._read_prompts(PromptBlock(texts, rows), report)
 
     def table(self) -> tuple[Layout, RoleTable] | None:
-        """All of the rows, unless the input lists prompts."""
+        """All of the rows, unless the input lists prompts or has plans beside other files."""
+        whole = self._all_rows
+        if self._plans:
+            return None
+        del self._all_rows  # so that the caller alone holds them
+        return whole
+
+    @cached_property
+    def _all_rows(self) -> tuple[Layout, RoleTable] | None:
         return (self._layout, RoleTable.join(list(self._tables))) if self._layout else None
+
+    def _without_plans(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """The blocks of the other files. Plans that are read alone are ordinary votes."""
+        for block in blocks:
+            if not (isinstance(block, TableBlock) and plans.ID in block.table.headers):
+                self._other_blocks += 1
+                yield block
+            elif self._solving:
+                raise _unlike(block, "is a plan that comes after a large file; name it first")
+            else:
+                self._plans.append(block)
+        if not self._other_blocks:
+            blocks, self._plans = iter(self._plans), []
+            yield from blocks
+
+    def _filled_plans(self) -> FilledPlans:
+        for header in (name for role, name in self.columns.items() if role.startswith(EXTRA)):
+            raise _unlike(self._plans[0], f"is a plan, which has no column {quote(header)}")
+        identify = Identifier(self._by_text)
+        return FilledPlans([self._others_rows(identify(block.table)) for block in self._plans])
+
+    def _finish(self, filled: FilledPlans) -> None:
+        if self._without:  # Their prompts or responses may have gone with those labellers' rows.
+            self.left_out += filled.unmatched
+        else:
+            filled.refuse_unmatched()
+
+    def _others_rows(self, table: RoleTable) -> RoleTable:
+        """The table without the rows of `without_labellers`."""
+        if not (self._without and "labeller" in table.headers):
+            return table
+        names, index = number_texts(table.text("labeller"))
+        theirs = names.is_in(self._without).to_numpy()[index]
+        self.left_out += int(theirs.sum())
+        return table.filter(~theirs)
 
     def _listed(self) -> Iterator[PromptBlock]:
         return (block for block in self._blocks if isinstance(block, PromptBlock))
@@ -129,11 +206,7 @@ class Source:
         table = self._identify(guard.check_columns(block.table) if guard else block.table)
         if guard and block.file is not None:
             guard.check_files(_prompt_keys(table), table.rows, block.file)
-        if self._without and "labeller" in table.headers:
-            names, index = number_texts(table.text("labeller"))
-            theirs = names.is_in(self._without).to_numpy()[index]
-            self.left_out += int(theirs.sum())
-            table = table.filter(~theirs)
+        table = self._others_rows(table)
         self._added |= carried.COLUMNS.intersection(table.cells.columns)
         table = check_cells(table, block.layout.optional, has_prompt(table.headers))
         known = summary.columns.get("prompt", [])
@@ -155,6 +228,9 @@ class Source:
             block = replace(block, prompts=frame.drop(unread))
         prompts = _validate_prompts(block, report)
         batch = carried.of_prompts(prompts.batch, self._keeps_texts)
+        if self._plans and self._other_blocks == 1 and block.name != PromptBlock.name:
+            # A matrix is named after its file among other matrices, and not beside its plans.
+            batch = replace(batch, ids=np.full(len(batch), None))
         if block.file is not None:
             drawn = np.flatnonzero(needs.unjudged(prompts) & batch.has_texts)
             keys = pl.Series(batch.prompt_keys[drawn].tolist(), dtype=pl.String)
@@ -180,6 +256,12 @@ def read_rows(
     # Prompts are numbered as they first appear.
     first_rows = table.rows[changes(np.maximum.accumulate(cells.prompt))]
     return prompts._replace(dropped_rows=cells.dropped, first_rows=first_rows)
+
+
+def _unless_faulty(prompts: Validated, report: bool) -> Validated:
+    if prompts.faults and not report:
+        raise InputError(prompts.faults[0])
+    return prompts
 
 
 def _prompt_keys(table: RoleTable) -> pl.Series:

@@ -167,7 +167,9 @@ class _Input(BaseModel):
 
 class Comparison(_Input):
     a: Name
+    """The name of one response."""
     b: Name
+    """The name of the other."""
     winner: Literal["a", "b", "tie"]
     """The side that won."""
     weight: float = Field(1.0, ge=WEIGHT.low, le=WEIGHT.high, description=WEIGHT.description)
@@ -177,6 +179,7 @@ class Comparison(_Input):
 
 class _NonNumericFields(_Input):
     id: Name | None = None
+    """Names the prompt in its result and in errors."""
     responses: Annotated[list[Name], Field(max_length=MAX_RESPONSES)] | None = None
     """The order of every vector. By default as they first appear, or "0", "1", … in a matrix."""
     prompt: str | None = None
@@ -194,6 +197,7 @@ class _NonNumericFields(_Input):
     rankings: list[list[Name | list[Name]]] | None = None
     """Each ranking lists responses from best to worst. An inner list is a tie."""
     comparisons: list[Comparison] | None = None
+    """Votes on pairs of responses."""
     labellers: list[Name | None] | None = None
     """Who gave each of `rankings`, or each list of `scores`. Null is anonymous."""
     original: str | None = None

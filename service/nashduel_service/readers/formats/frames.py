@@ -101,7 +101,7 @@ def are_prompts(headers: Sequence[str], selection: Selection) -> bool:
     if PROMPT_FIELDS.isdisjoint(headers) or selection.names_a_role:
         return False
     # In JSON, the prompts after one of texts alone may have any other field.
-    has_texts = selection.samples and "texts" in headers and FIELD_TYPES.keys() >= {*headers}
+    has_texts = selection.takes_samples and "texts" in headers and FIELD_TYPES.keys() >= {*headers}
     return has_texts or recognise(headers, selection) is None
 
 
@@ -114,9 +114,9 @@ def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
         unused.update(FOR_THE_JUDGE)
     if selection.keeps_texts:
         unused.discard("prompt")
-    if selection.samples:
-        unused -= {"texts", "prompt"} if "texts" in names else set()
-    else:
+    if selection.takes_samples and "texts" in names:
+        unused -= {"texts", "prompt"}
+    if not selection.samples:
         unused.update(SAMPLE_LISTS)
     if not selection.reads_labellers:
         unused.add("labellers")

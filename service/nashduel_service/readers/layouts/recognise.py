@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nashduel_service.data.batch import RawBatch
+from nashduel_service.data.plan_keys import ID_COLUMN
 from nashduel_service.errors import InputError, quote
-from nashduel_service.readers.layouts import identity, pairs, responses, samples, unused
+from nashduel_service.readers.layouts import identity, pairs, plans, responses, samples, unused
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.nested import Path, split_path
 from nashduel_service.readers.layouts.pairs import read_counts, read_votes
@@ -97,6 +98,17 @@ SAMPLES = Layout("samples", ("response",), ("reward",), samples.read_samples)
 """It is tried only for the operations that take samples."""
 
 
+PLAN = Layout("plan", ("a", "b", "winner"), _NAMES, read_votes)
+"""A filled-in plan, which is known by its column of ids."""
+
+
+# A plan can start from these, which have no preferences.
+_UNVOTED = (
+    Layout("unlabelled pairs", ("a", "b"), _NAMES, responses.read_unvoted),
+    Layout("unlabelled responses", ("response",), ("name_response",), responses.read_unvoted),
+)
+
+
 JUDGE_OUTPUT = Layout(
     "judge output", ("a", "b", "probability"), ("weight", *_NAMES), pairs.read_judgements
 )
@@ -129,8 +141,15 @@ def recognise(headers: Sequence[str], selection: Selection) -> LayoutMatch | Non
     if selection.as_it_is:
         columns = {f"{EXTRA}{index}": index for index, name in enumerate(headers) if name}
         return LayoutMatch(TEXTS, columns, frozenset(columns)) if len(columns) > 1 else None
+    if ID_COLUMN in _in_use(headers, selection).values():
+        return _match_fields(headers, plans.selection_for(headers, selection), (PLAN,))
     match = _match_preferences(headers, selection)
-    if selection.samples and (not match or _has_texts_alone(match)):
+    if selection.purpose == "plan" and not match and PROMPT_FIELDS.isdisjoint(headers):
+        listed = _match_samples(headers, selection)
+        if listed and samples.is_list(headers[listed.columns["response"]]):
+            return listed
+        return _match_fields(headers, selection, _UNVOTED) or listed
+    if selection.takes_samples and (not match or _has_texts_alone(match)):
         return _match_samples(headers, selection) or match
     return match
 
@@ -236,6 +255,8 @@ def _complete(
     texts = {
         role for role, i in columns.items() if identity.holds_text(role, headers[i], selection)
     }
+    if layout is PLAN:
+        texts = {side for side in "ab" if plain(headers[columns[side]]) == side}
     if layout is SAMPLES:
         texts = {"response"}
         if "reward" not in selection.named and samples.is_list(headers[columns["response"]]):
@@ -250,6 +271,8 @@ def _complete(
     free = {
         index: name for index, name in _in_use(headers, selection).items() if index not in taken
     }
+    if layout is PLAN:
+        free = {index: name for index, name in free.items() if plans.is_prompt(name)}
     named = selection.prompt or [headers[i] for i in identity.context_columns(free, columns)]
     if layout is SAMPLES and not selection.prompt and samples.is_list(headers[columns["response"]]):
         # A row is a whole prompt, so its id is the prompt's.
@@ -261,7 +284,11 @@ def _complete(
         {role: headers[index] for role, index in columns.items()}
     )
     suspects = {
-        (layout is SAMPLES and unused.suspect_beside_samples(name, has_prompt))
+        (
+            layout is SAMPLES
+            and selection.samples
+            and unused.suspect_beside_samples(name, has_prompt)
+        )
         or unused.suspect(name, columns, has_prompt, selection.purpose, headers): index
         for index, name in free.items()
         if index not in columns.values()

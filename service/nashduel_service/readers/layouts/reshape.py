@@ -8,7 +8,7 @@ import polars as pl
 from nashduel_service.data.json_text import to_json
 from nashduel_service.errors import InputError
 from nashduel_service.ragged import Flags
-from nashduel_service.readers.layouts import chats, nested, outcomes, samples
+from nashduel_service.readers.layouts import chats, nested, outcomes, plans, samples
 from nashduel_service.readers.layouts.recognise import JUDGE_OUTPUT, SAMPLES, Layout, LayoutMatch
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, MORE_WINNERS, PEOPLE
 from nashduel_service.readers.table import RoleTable
@@ -32,6 +32,8 @@ def reshape(match: LayoutMatch, table: RoleTable) -> tuple[Layout, RoleTable, li
         table = replace(table, cells=table.cells.drop("name_response"), headers=headers)
     for role in table.headers.keys() & FOR_THE_JUDGE:
         table = replace(table, cells=table.cells.with_columns(_as_lines(table.cells[role])))
+    if plans.ID in table.headers:
+        table = plans.as_written(table)
     if layout is SAMPLES:
         table, skipped = samples.one_a_row(table)
         return layout, table, warnings + skipped

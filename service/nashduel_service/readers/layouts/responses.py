@@ -1,5 +1,7 @@
 """Layouts with one response a row: rankings, ratings, rewards and texts to be judged."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -133,6 +135,12 @@ def read_texts(cells: Cells) -> RawBatch:
     texts = {"texts": Ragged(names[declared.values], declared.segments)}
     given = dict.fromkeys(("responses", "texts"), prompts)
     return RawBatch(cells.ids, names, given, declared, texts=texts)
+
+
+def read_unvoted(cells: Cells) -> RawBatch:
+    """Each prompt's distinct responses, which may be texts or names."""
+    raw = read_texts(cells)
+    return replace(raw, given={"responses": raw.given["responses"]}, texts={})
 
 
 def _values(cells: Cells, role: str) -> Floats:

@@ -12,7 +12,7 @@ ColumnNames: TypeAlias = Mapping[str, str | Sequence[str]]
 """The `columns` argument: a header for each role, or several for prompt, winner and ignore."""
 Outcomes: TypeAlias = Mapping[Any, str]
 """The `outcomes` argument: `a`, `b`, `tie` or `skip` for some values in the winner's column."""
-Purpose: TypeAlias = Literal["votes", "leaderboard", "train", "judge", "export"]
+Purpose: TypeAlias = Literal["votes", "leaderboard", "train", "judge", "export", "plan"]
 
 # The field of a prompt that each role of a table of responses fills.
 RESPONSE_FIELDS: Mapping[str, str] = {
@@ -157,6 +157,11 @@ class Selection:
     @property
     def reads_labellers(self) -> bool:
         return self.keeps_labellers or bool(self.without_labellers)
+
+    @property
+    def takes_samples(self) -> bool:
+        """Whether responses with no preferences are of use. A plan can start from them."""
+        return self.samples or self.purpose == "plan"
 
     @property
     def needs_texts(self) -> bool:

@@ -58,6 +58,10 @@ _CHECKPOINTS = {
     *("model", "checkpoint", "ckpt", "step", "epoch", "iteration", "run", "revision", "version"),
     *("generator", "policy", "adapter", "experiment", "variant", "temperature", "temp"),
 }
+_VERDICTS = {
+    *("winner", "won", "wins", "vote", "votes", "result", "outcome", "decision", "better", "best"),
+    *("pick", "selected", "preference", "judgement", "judgment", "rank", "rating", "score"),
+}
 _ARENA = {"anony", "tstamp"}
 _SYSTEM = {"system", "sys", "developer", "systemmsg", "developermessage"}
 _SIDES = {"a": "a", "1": "a", "left": "a", "b": "b", "2": "b", "right": "b"}
@@ -88,6 +92,7 @@ _CELLS = {
     "weight": ("the number of votes that a row stands for", ("", "1")),
     "probability": ("the probability of a row's verdict", ("",)),
     "label": ("a verdict that overrules chosen and rejected", ("", "1", "true", "chosen")),
+    "verdict": ("votes that a plan should start from; name their roles", ("",)),
     "tie": ("a mark of ties", ("", "0", "false", "no")),
 }
 
@@ -99,7 +104,9 @@ def suspect(
     name, stem = plain(header), _stem(header)
     like_prompt = not (_PROMPT | _CONTEXT - {"turn"}).isdisjoint([name, stem])
     kind = None
-    if purpose == "export" and _is_context(header):
+    if purpose == "plan" and _is_unread_verdict(header, roles):
+        kind = "verdict"
+    elif purpose == "export" and _is_context(header):
         kind = "needed"
     elif name in _SYSTEM:
         kind = "system"
@@ -131,6 +138,12 @@ def suspect_beside_samples(header: str, has_prompt: bool) -> str | None:
     if _stem(header) in _CHECKPOINTS or plain(header) == "modelnameorpath":
         return f"{CHECKPOINT}{header}"
     return f"{UNUSED}prompt {header}" if plain(header) == "id" and not has_prompt else None
+
+
+def _is_unread_verdict(header: str, roles: Collection[str]) -> bool:
+    """Whether a column of a table that was read as unlabelled may hold its labels."""
+    labelled = {"winner", "chosen", "probability", "wins_a", "rank_a", "score_a", "rank", "score"}
+    return labelled.isdisjoint(roles) and not _VERDICTS.isdisjoint(words(header))
 
 
 def _is_context(header: str) -> bool:

@@ -1,0 +1,111 @@
+"""Shares a budget among prompts: the votes with the largest gains win, wherever they are.
+
+Each round extends the plan of every prompt whose last vote still made the cut. Rounds double in
+length, so there are few of them, and about twice the budget is ever planned.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import nashduel as nd
+from nashduel import planning
+from nashduel_service.data.hashing import bits, mix
+from nashduel_service.engine.compute import Chunk
+from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.operations.plans.evidence import Evidence, Pairs, voters
+from nashduel_service.ragged import Floats, Ints, Segments, equal_segments
+from nashduel_service.schemas.plans import MAX_VOTES_A_PROMPT
+
+Select = Callable[[Ints], Iterable[tuple[Ints, Evidence]]]
+"""Gives some prompts a chunk at a time, each chunk with its prompts' numbers."""
+
+_STEPS_A_CALL = 64
+_NEXT_PAIRS = partial(planning.next_pairs, steps=_STEPS_A_CALL)
+# Equal gains go first to the prompt with the fewest planned votes, and then by lot.
+_FOR_FEWER_VOTES, _BY_LOT = 1e-3, 1e-9
+
+
+def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> tuple[Pairs, Floats]:
+    """The votes to collect, and their gains.
+
+    Args:
+        select: Reads the prompts.
+        prompts: The numbers of those to plan for, in ascending order.
+        budget: The most votes.
+        lots: A random number in [0, 1) for each prompt's number.
+    """
+    pairs, gains = Pairs(*np.zeros((3, 0), np.int64)), np.zeros(0)
+    last = np.full(len(lots), np.inf)
+    done = 0
+    while len(prompts) and done < (most := min(budget, MAX_VOTES_A_PROMPT)):
+        count = min(max(done, 2 * budget // len(prompts) - done, 2), most - done)
+        parts: list[tuple[Any, ...]] = [(*pairs, gains)]
+        for numbers, evidence in select(prompts):
+            a, b, gain = _extend(evidence, pairs.of(numbers), count, lots[numbers]).T
+            gain *= 1 + _FOR_FEWER_VOTES / (1 + done + np.arange(count))[:, None]
+            # A vote is only of use together with those that were chosen before it.
+            gain = np.minimum.accumulate(np.minimum(gain, last[numbers]))
+            last[numbers], useful = gain[-1], gain > 0
+            prompt = np.broadcast_to(numbers, gain.shape)
+            parts.append((prompt[useful], *(x[useful].astype(int) for x in (a, b)), gain[useful]))
+        *columns, gains = map(np.concatenate, zip(*parts, strict=True))
+        best = np.sort(np.argsort(-gains, kind="stable")[:budget])
+        best = best[columns[0][best].argsort(kind="stable")]
+        pairs, gains, done = Pairs(*columns).take(best), gains[best], done + count
+        cut = gains.min() if len(gains) == budget else 0
+        planned = equal_segments(pairs.prompt)
+        prompts = pairs.prompt[planned.starts[planned.lengths == done]]
+        prompts = prompts[last[prompts] > cut]
+    return pairs, gains
+
+
+def _extend(evidence: Evidence, planned: Pairs, count: int, lots: Floats) -> Floats:
+    """Shape (prompts, count, 3): each further vote's two responses and its gain."""
+    batch, labellers = evidence.batch, evidence.options.labellers
+    sizes = batch.sizes
+    capacity = np.full(sizes @ sizes, float(len(labellers or ()) or MAX_VOTES_A_PROMPT))
+    if labellers:
+        # The kernel reads only the cells with a < b.
+        capacity -= np.bincount(voters(batch, labellers)["cell"], minlength=len(capacity))
+    vectors = {"priority": _BY_LOT * _lots_of_responses(lots, batch.responses.segments)}
+    matrices = {"planned": planned.matrices(sizes), "capacity": capacity}
+    found: Floats = evidence.map(partial(_solve, evidence, count), None, vectors, matrices)
+    return found
+
+
+def _lots_of_responses(lots: Floats, responses: Segments) -> Floats:
+    """Numbers that depend on a prompt's own lot, and not on how the input is cut into chunks."""
+    seeds = mix(bits(lots))[responses.owner] + responses.place.astype(np.uint64)
+    return np.asarray(mix(seeds) / 2.0**64)
+
+
+def _solve(evidence: Evidence, count: int, chunk: Chunk, posterior: nd.Posterior) -> Floats:
+    assert posterior.uncertainty is not None
+    goal, real = evidence.options.goal, np.flatnonzero(chunk.mask[:, 0])
+    focus = posterior.uncertainty.chance_best if goal == "winner" else posterior.target
+    planned, found = chunk.vectors["planned"], np.zeros((len(real), count, 3))
+    for start in range(0, count, _STEPS_A_CALL):
+        stop_if_abandoned()
+        steps = min(_STEPS_A_CALL, count - start)
+        limits = planned, chunk.vectors["capacity"], chunk.vectors["priority"]
+        chosen: Any = evidence.engine.call_batched(
+            _NEXT_PAIRS,
+            posterior.p,
+            chunk.wins,
+            focus,
+            *evidence.model(chunk),
+            *limits,
+            goal,
+            count=steps,
+        )
+        a, b, gain = (x[real, :steps] for x in chosen)
+        found[:, start : start + steps] = np.stack([a, b, gain], axis=-1)
+        if not gain[:, -1].any():
+            break
+        planned = planned.copy()
+        for sides in ((a, b), (b, a)):
+            np.add.at(planned, (real[:, None], *sides), gain > 0)
+    return found

@@ -1,0 +1,46 @@
+"""The layout of a plan's file, once its winners have been filled in."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import polars as pl
+
+from nashduel_service.data.plan_keys import ID_COLUMN, ID_PATTERN
+from nashduel_service.errors import quote
+from nashduel_service.readers.layouts.roles import EXTRA, MORE_WINNERS, Selection, plain
+from nashduel_service.readers.table import RoleTable
+
+ID = f"{EXTRA}plan's id"
+"""The role of `ID_COLUMN`."""
+
+
+def selection_for(headers: Collection[str], selection: Selection) -> Selection:
+    """The user's choices, less those for the columns of other files that are read with it."""
+    known = set(map(plain, headers))
+
+    def applies(role: str, name: str) -> bool:
+        if role in ("a", "b", "winner", "labeller") or role.startswith(MORE_WINNERS):
+            return plain(name) in known
+        return role.startswith(EXTRA)
+
+    named = {role: name for role, name in selection.named.items() if applies(role, name)}
+    usual: dict[str, tuple[str, ...]] = {f"name_{side}": (f"model_{side}",) for side in "ab"}
+    for side in "ab":
+        usual[side] = (f"model_{side}", side) if selection.purpose == "leaderboard" else (side,)
+    return replace(selection, named=named | {ID: ID_COLUMN}, prompt=(), usual=usual)
+
+
+def is_prompt(header: str) -> bool:
+    """Whether a column is the plan's own prompt. Those that a labelling tool adds never are."""
+    return plain(header) in ("prompt", "promptid")
+
+
+def as_written(table: RoleTable) -> RoleTable:
+    """The table with its cells as they were before they were escaped for a spreadsheet."""
+    flags = table.text(ID).str.extract(ID_PATTERN)
+    message = f"column {quote(ID_COLUMN)} is not as `nashduel plan` wrote it; restore the cell"
+    table.refuse(flags.is_null().to_numpy(), message)
+    escaped, strings = pl.lit(flags.str.ends_with("e")), pl.selectors.string()
+    unescaped = pl.when(escaped).then(strings.str.strip_prefix("'")).otherwise(strings)
+    texts = frozenset() if flags.str.starts_with("n").any() else table.texts
+    return replace(table, cells=table.cells.with_columns(unescaped), texts=texts)
