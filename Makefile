@@ -5,6 +5,8 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 # With the outside programs at hand, in a network that has nothing but loopback. No process outlives it.
 ON_LOOPBACK := PATH="$(abspath $(VENV))/tools/bin:$$PATH" bwrap --dev-bind / / --unshare-net \
 	--unshare-pid --proc /proc --die-with-parent
+# Ray then sends nothing, and takes 127.0.0.1 for its address without asking for a route.
+RAY_LOCAL := RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 # Hypothesis draws constants from the modules loaded, so a seed holds only in a process of its own.
 FUZZING := tests/service/test_fuzzing.py
 
@@ -64,7 +66,7 @@ misfit-level: $(VENV)/.installed-dev
 	$(BIN)/python tests/misfit_level.py
 
 check-ray: $(VENV)/ray/.installed $(VENV)/tools
-	RAY_USAGE_STATS_ENABLED=0 $(ON_LOOPBACK) $(VENV)/ray/bin/pytest tests/slow/ray/check_ray.py
+	$(RAY_LOCAL) $(ON_LOOPBACK) $(VENV)/ray/bin/pytest tests/slow/ray/check_ray.py
 
 check-collapse: $(VENV)/.installed-dev
 	$(BIN)/python examples/collapse --seeds 20 --figure $(VENV)/collapse.png
@@ -78,7 +80,7 @@ check-tunix: $(VENV)/.installed-dev $(VENV)/tunix/.installed
 		$(VENV)/tunix/bin/pytest -rP --noconftest tests/slow/tunix/check_tunix.py
 
 check-verl: $(VENV)/.installed-dev $(VENV)/verl/.installed $(VENV)/tools
-	OMP_NUM_THREADS=1 RAY_USAGE_STATS_ENABLED=0 SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
+	OMP_NUM_THREADS=1 $(RAY_LOCAL) SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
 		VERL_USE_EXTERNAL_MODULES=nashduel_service.integrations.verl.trainers \
 		$(ON_LOOPBACK) $(VENV)/verl/bin/pytest -rP --noconftest tests/slow/verl/check_verl.py
 
