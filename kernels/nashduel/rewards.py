@@ -28,12 +28,14 @@ from nashduel._core.game import margins
 from nashduel._core.kernel import kernel
 from nashduel._core.policies import best_opponent, nan_unless, relative, shares, softmax, tilt
 from nashduel._core.prompts import Prompts
+from nashduel._verdicts import complete
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
 __all__ = [
     "NashRS",
+    "complete",
     "nash_rs",
     "nash_rs_group",
     "nash_rs_opponents",
