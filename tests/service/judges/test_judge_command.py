@@ -117,7 +117,7 @@ def test_other_commands_point_to_it(nashduel, save):
 def test_without_a_judge_its_columns_are_ignored(own):
     others = {"texts": ["x", "y"], "prompt": CHAT}
     found = [nashduel_service.targets(pl.DataFrame([own | more])) for more in ({}, others)]
-    assert found[0].lines() == found[1].lines()
+    assert found[0].results.equals(found[1].results)
 
 
 def test_it_resumes_after_being_killed(nashduel, command, server, save, tmp_path):
