@@ -44,6 +44,12 @@ def tokens(logprobs):
     return Raw(200, json.dumps({"choices": [choice]}).encode())
 
 
+def says(content, finish_reason="stop", **message):
+    """A reply in text, with no log-probabilities."""
+    choice = {"message": {"content": content, **message}, "finish_reason": finish_reason}
+    return Raw(200, json.dumps({"choices": [choice]}).encode())
+
+
 class JudgeServer(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -63,7 +69,7 @@ class JudgeServer(ThreadingHTTPServer):
         """Calls wait while it is clear."""
         self.open.set()
 
-    def answer(self, body):
+    def answer(self, body, path):
         if "input" in body:
             self.bodies.append(body)
             return self.behave(None) or _embeddings(body["input"])
@@ -108,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.keys.add(self.headers["authorization"])
         self.server.addresses.add((self.path, self.headers["api-key"]))
         sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        status, body, headers = self.server.answer(sent)
+        status, body, headers = self.server.answer(sent, self.path)
         self.send_response(status)
         for header in (*headers, ("content-length", len(body))):
             self.send_header(*header)
@@ -120,8 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def judge_server():
-    with JudgeServer() as server:
+def judge_server(kind=JudgeServer):
+    with kind() as server:
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         try:
             yield server

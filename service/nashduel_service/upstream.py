@@ -1,7 +1,6 @@
-"""Calls an OpenAI-compatible server, such as a chat judge or an encoder, from any thread."""
+"""Calls a server that speaks JSON, such as a judge or an encoder, from any thread."""
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +11,9 @@ import httpx
 import msgspec
 
 from nashduel_service.backoff import Backoff
-from nashduel_service.errors import InputError, shorten
+from nashduel_service.errors import FormatError, InputError, UpstreamError, shorten
+
+__all__ = ["Upstream", "UpstreamError"]
 
 T = TypeVar("T")
 
@@ -22,48 +23,11 @@ _LONGEST_RETRY_AFTER = 120.0
 _PAUSE_WORTH_A_WARNING = 10.0
 _POLL_SECONDS = 0.05
 _BUSY = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
-_REFUSED_INPUT = {
-    HTTPStatus.BAD_REQUEST,
-    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    HTTPStatus.UNPROCESSABLE_ENTITY,
-}
 _BAD_KEY = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}
-# llama.cpp says this with status 500.
-_TOO_LARGE = re.compile(
-    r"\b(input|prompt|request|message) (\S+ ){0,3}too (large|long)", re.IGNORECASE
-)
 _LONGEST_DETAIL = 300
 _KEY_FRAGMENT = 4
 
 _log = logging.getLogger(__name__)
-
-
-class UpstreamError(Exception):
-    """The server gave no usable answer. The message holds no key, address or caller's text."""
-
-    def __init__(self, message: str, status: int | None = None, detail: str = "") -> None:
-        super().__init__(message)
-        self.status = status
-        self.detail = detail
-        """The server's own words, without the key. They may quote the input: keep out of logs."""
-
-    @property
-    def refused_input(self) -> bool:
-        """The server works, and will not take this input, as when it is too long."""
-        if self.status == HTTPStatus.INTERNAL_SERVER_ERROR:
-            return bool(_TOO_LARGE.search(self.detail))
-        return self.status in _REFUSED_INPUT
-
-    @property
-    def explained(self) -> str:
-        """The message with the server's words."""
-        return f"{self} ({self.detail})" if self.detail else str(self)
-
-    @property
-    def for_sender(self) -> str:
-        """The message for the caller. A 5xx body is left out: it could quote another caller."""
-        failing = (self.status or 0) >= HTTPStatus.INTERNAL_SERVER_ERROR and not self.refused_input
-        return str(self) if failing else self.explained
 
 
 class _TransientError(UpstreamError):
@@ -80,8 +44,10 @@ class Upstream:
         retries: int = 3,
         concurrency: int = 8,
         max_answer_bytes: int = 2**24,
+        protocol: str = "OpenAI's format",
     ) -> None:
         """`url` is the base, such as `http://host:8000/v1`. `timeout` is for each attempt."""
+        self._protocol = protocol
         address = _address(url)
         self.url = str(address.copy_with(query=None)).rstrip("/")
         self._key = (key or "").strip()
@@ -100,7 +66,6 @@ class Upstream:
             base_url=self.url,
             params=address.params,
             headers=headers,
-            timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=concurrency),
             follow_redirects=False,
         )
@@ -112,6 +77,7 @@ class Upstream:
         answer: type[T],
         check: Callable[[], None] = lambda: None,
         retry: bool = True,
+        timeout: float | None = None,
     ) -> T:
         """Send a request, and retry transient failures.
 
@@ -121,6 +87,7 @@ class Upstream:
             answer: The msgspec type of the response.
             check: Called before each attempt and while waiting. It raises to cancel the request.
             retry: Whether to retry at all.
+            timeout: For each attempt, in place of the server's usual one.
 
         Raises:
             UpstreamError: If the server refuses, keeps failing, or answers in another format.
@@ -132,7 +99,7 @@ class Upstream:
             while True:
                 check()
                 try:
-                    return _decode(self._attempt(path, content), answer)
+                    return self._decode(self._attempt(path, content, timeout), answer)
                 except _TransientError as error:
                     if (pause := backoff.pause(error.retry_after)) is None:
                         raise
@@ -143,13 +110,15 @@ class Upstream:
     def close(self) -> None:
         self._http.close()
 
-    def _attempt(self, path: str, content: bytes) -> bytes:
-        end = time.monotonic() + self._timeout
+    def _attempt(self, path: str, content: bytes, timeout: float | None) -> bytes:
+        seconds = timeout or self._timeout
+        limits = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
+        end = time.monotonic() + seconds
         try:
-            with self._http.stream("POST", path, content=content) as response:
+            with self._http.stream("POST", path, content=content, timeout=limits) as response:
                 body = self._read(response, end)
         except httpx.TimeoutException:
-            raise _TransientError(f"no answer within {self._timeout:g} s") from None
+            raise _TransientError(f"no answer within {seconds:g} s") from None
         except httpx.RequestError as error:
             raise _TransientError(f"no connection ({type(error).__name__})") from None
         if not response.is_success:
@@ -166,6 +135,12 @@ class Upstream:
             if time.monotonic() > end:
                 raise httpx.ReadTimeout("")
         return bytes(body)
+
+    def _decode(self, body: bytes, answer: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=answer)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise FormatError(f"an answer that is not in {self._protocol}") from None
 
     def _refusal(self, response: httpx.Response, body: bytes) -> UpstreamError:
         status = response.status_code
@@ -208,13 +183,6 @@ def _address(url: str) -> httpx.URL:
             "give a key apart"
         )
     return parsed
-
-
-def _decode(body: bytes, answer: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=answer)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise UpstreamError("an answer that is not in OpenAI's format") from None
 
 
 def _sleep(seconds: float, check: Callable[[], None]) -> None:

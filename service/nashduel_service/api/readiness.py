@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from nashduel_service.api import warm_up
 from nashduel_service.engine.engine import Engine, shared_engine
 from nashduel_service.errors import InputError, JudgeDownError, quote
-from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.panel import Panel
 from nashduel_service.operations.catalogue import OPERATIONS
 
 # A service that is never idle still warms up, slowly.
@@ -22,7 +22,7 @@ class Readiness:
         self,
         operations: Sequence[str] = (),
         responses: int = 0,
-        judge: Judge | None = None,
+        judge: Panel | None = None,
         engine: Engine | None = None,
         idle_responses: int = 0,
     ) -> None:
@@ -74,7 +74,7 @@ class Readiness:
         self._stopping = True
 
 
-def _probe(judge: Judge) -> None:
+def _probe(judge: Panel) -> None:
     try:
         judge.probe()
     except JudgeDownError as error:

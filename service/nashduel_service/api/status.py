@@ -12,8 +12,8 @@ from nashduel_service.api.openapi import SECURED, refusals
 from nashduel_service.api.problems import RETRY_AFTER
 from nashduel_service.api.readiness import Readiness
 from nashduel_service.engine.engine import Engine
-from nashduel_service.judges.judge import Judge
-from nashduel_service.schemas.service import Health, Info, JudgeInfo, StatedLimits
+from nashduel_service.judges.panel import Panel
+from nashduel_service.schemas.service import Health, Info, JudgeInfo, PanelMemberInfo, StatedLimits
 from nashduel_service.schemas.settings import Limits
 
 
@@ -23,7 +23,7 @@ def add_status_routes(
     limits: Limits,
     readiness: Readiness,
     metrics: Metrics,
-    judge: Judge | None,
+    judge: Panel | None,
 ) -> None:
     device = engine.device
     metrics.ready.set_function(lambda: readiness.ready)
@@ -65,6 +65,15 @@ def add_status_routes(
         )
 
 
-def _describe(judge: Judge) -> JudgeInfo:
-    takes_texts, dimensions = judge.reads_texts, judge.dimensions
-    return JudgeInfo(kind=judge.kind, name=judge.name, texts=takes_texts, dimensions=dimensions)
+def _describe(panel: Panel) -> JudgeInfo:
+    members = [
+        PanelMemberInfo(name=name, kind=judge.kind, weight=weight, concurrency=judge.concurrency)
+        for judge, name, weight, _ in panel.members
+    ]
+    return JudgeInfo(
+        kind=panel.kind,
+        name=panel.name,
+        texts=panel.reads_texts,
+        dimensions=panel.dimensions,
+        judges=members if panel.listed else None,
+    )

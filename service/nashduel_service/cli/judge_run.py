@@ -16,8 +16,8 @@ from nashduel_service.data.batch import Batch, Carried
 from nashduel_service.data.tally import Grid
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import InputError
-from nashduel_service.judges.judge import Judge
-from nashduel_service.judges.scheduler import JudgeScheduler
+from nashduel_service.judges.panel import Panel
+from nashduel_service.judges.scheduler import JudgeQueue, JudgeScheduler
 from nashduel_service.judges.stores import Journal
 from nashduel_service.library import Input, stream_on
 from nashduel_service.operations.common import copies
@@ -32,7 +32,7 @@ from nashduel_service.schemas.prompts import VECTORS
 
 def judge_file(
     engine: Engine,
-    judge: Judge,
+    judge: Panel,
     data: Input,
     options: Mapping[str, Any],
     output: Path,
@@ -78,8 +78,9 @@ def _as_prompts(
     for answer in answers:
         yield Answer(list(map(_part, batches)), [], answer.summary)
         batches.clear()
-    if _failed(scheduler) and not scheduler.outcomes["verdict"] + scheduler.outcomes["cached"]:
-        raise InputError(f"the judge gave no verdict at all: {_cause(scheduler)}")
+    for queue in scheduler.queues:
+        if _failed(queue) and not queue.outcomes["verdict"] + queue.outcomes["cached"]:
+            raise InputError(f"the judge gave no verdict at all: {queue.last_error}")
 
 
 def _part(batch: Batch) -> Part:
@@ -123,12 +124,12 @@ def _prompt_texts(batch: Batch) -> Texts:
     return found
 
 
-def _failed(scheduler: JudgeScheduler) -> int:
-    return sum(scheduler.outcomes[name] for name in ("no_verdict", "refused", "failed"))
+def _failed(calls: JudgeScheduler | JudgeQueue) -> int:
+    return sum(calls.outcomes[name] for name in ("no_verdict", "refused", "failed"))
 
 
 def _cause(scheduler: JudgeScheduler) -> str:
-    return scheduler.last_error.explained if scheduler.last_error else "unknown"
+    return "; ".join(queue.last_error for queue in scheduler.queues if queue.last_error)
 
 
 def _summary(answer: Answer, scheduler: JudgeScheduler, output: Path) -> Iterator[str]:
@@ -139,5 +140,10 @@ def _summary(answer: Answer, scheduler: JudgeScheduler, output: Path) -> Iterato
         yield f"{failed:,} gave no verdict, and their pairs are missing: {_cause(scheduler)}."
         yield "A text that caused this is marked `disqualified`, and ranks last."
         yield "Run the same command again to ask only those."
+    if (panel := summary.panel) and panel.disagreement is not None:
+        yield (
+            f"The judges disagree on {panel.disagreement:.0%} of pairs, and their majorities form "
+            f"a cycle in {panel.cycles:,} of {panel.prompts:,} prompts."
+        )
     if summary.failed:
         yield f"{summary.failed:,} prompts were left out, such as {answer.faults[0]}"

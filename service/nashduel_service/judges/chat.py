@@ -1,98 +1,97 @@
-"""An OpenAI-compatible chat server as a judge, read through its first token's log-probabilities."""
+"""An OpenAI-compatible chat server as a judge. A call compares one pair in one order."""
 
-import math
+import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from cachetools import LRUCache, cachedmethod
 
 from nashduel_service.engine.interruption import stop_if_abandoned
-from nashduel_service.errors import JudgeDownError, quote
+from nashduel_service.errors import FormatError, UpstreamError
 from nashduel_service.judges.judge import (
+    PROBE,
+    Context,
     JudgeInput,
+    Probe,
     Query,
-    UnjudgedPairError,
+    UnjudgedError,
     digest,
 )
-from nashduel_service.judges.template import Template
-from nashduel_service.ragged import Floats, Ints
+from nashduel_service.judges.replies import Completion, NoVerdictError, from_logprobs, from_text
+from nashduel_service.judges.template import Template, mark
+from nashduel_service.ragged import Floats
 from nashduel_service.schemas.service import JudgeKind
-from nashduel_service.upstream import Upstream, UpstreamError
+from nashduel_service.schemas.settings import JudgeSettings
+from nashduel_service.upstream import Upstream
 
-SamplingParameters = Mapping[str, Any]
-
-PROBE = "What is the capital of Peru?", "Lima is the capital of Peru.", "Peru has no capital."
 NEUTRAL = "I cannot answer that."
-"""The rival against which a text is retried, after a reply with no label."""
+"""The rival against which a text is retried, after a reply with no verdict."""
 
 # In the order that they are tried. OpenAI and vLLM allow 20 alternatives, and some of Azure's
 # versions 5. At any other temperature some servers would report sharpened probabilities.
-_PARAMETERS: Sequence[SamplingParameters] = [
+_FOR_LOGPROBS: Sequence[Mapping[str, Any]] = [
     {length: 1, "temperature": 1, "logprobs": True, "top_logprobs": alternatives}
     for alternatives, length in product((20, 5), ("max_tokens", "max_completion_tokens"))
 ]
 # The first turns thinking off in vLLM, SGLang and llama.cpp, and the second in Ollama and OpenAI.
-_WITHOUT_THINKING: Sequence[SamplingParameters] = [
+_WITHOUT_THINKING: Sequence[Mapping[str, Any]] = [
     {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}},
     {"reasoning_effort": "none"},
 ]
-_AROUND_A_LABEL = " \t\r\n▁Ġ*_\"'`()[].:"
-# With less than this on the two labels, the model is about to say something else.
-_LEAST_ON_LABELS = 0.01
-# No label gets less, so that a certain judge still has finite Bradley–Terry rewards.
-_LEAST_PROBABILITY = 1e-12
+# For a call that only counts the message's tokens.
+_BRIEFLY = {"max_completion_tokens": 16}
+_REASONING_SECONDS = 120.0
 _TEXTS_REMEMBERED = 4096
 
-
-class _Token(msgspec.Struct):
-    token: str
-    logprob: float | None = None
+_log = logging.getLogger(__name__)
 
 
-class _Position(msgspec.Struct):
-    top_logprobs: list[_Token] | None = None
+class _Method(NamedTuple):
+    """How a server is asked for a verdict."""
+
+    parameters: Mapping[str, Any]
+    reasoning: bool = False
+    """Whether the verdict is read from the reply's text."""
 
 
-class _Logprobs(msgspec.Struct):
-    content: list[_Position] | None = None
+# Reasoning models refuse most sampling parameters, so the server's own defaults apply.
+_FROM_TEXT = _Method({}, reasoning=True)
 
 
-class _Choice(msgspec.Struct):
-    logprobs: _Logprobs | None = None
-    finish_reason: str | None = None
+class _Message(NamedTuple):
+    template: Template
+    context: Context
+    a: str
+    b: str
 
+    def text(self, method: _Method) -> str:
+        return self.template.fill(self.context, self.a, self.b, method.reasoning)
 
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice]
-    usage: _Usage | None = None
-
-    @property
-    def tokens_read(self) -> int:
-        """0 if the server does not say."""
-        return (self.usage.prompt_tokens or 0) if self.usage else 0
-
-
-class _NoLabelError(UpstreamError):
-    """The judge answered, and chose neither response."""
+    def first_wins(self, completion: Completion, method: _Method) -> float:
+        if method.reasoning:
+            return from_text(completion, mark(self.context, self.a, self.b), (self.a, self.b))
+        return from_logprobs(completion)
 
 
 def _is_about_texts(error: UpstreamError) -> bool:
     """Whether the server works, and the message may be the cause."""
-    return error.refused_input or isinstance(error, _NoLabelError)
+    return error.refused_input or isinstance(error, NoVerdictError)
 
 
-def _text_key(_: object, prompt: str, text: str, after_refusal: bool) -> tuple[bytes, bool]:
-    return digest(prompt, text), after_refusal
+def _is_unsupported(error: UpstreamError) -> bool:
+    """Whether the server works, but not with this method. An outage must not decide the method."""
+    failed = error.status == HTTPStatus.INTERNAL_SERVER_ERROR and "logprobs" in error.detail
+    return failed or _is_about_texts(error) or isinstance(error, FormatError)
+
+
+def _text_key(_: object, context: Context, text: str, after_refusal: bool) -> tuple[bytes, bool]:
+    return digest(*context, text), after_refusal
 
 
 class ChatJudge:
@@ -102,183 +101,169 @@ class ChatJudge:
     prompt_dimensions = 0
     batch = 1
 
-    def __init__(self, server: Upstream, name: str, template: Template, concurrency: int) -> None:
-        self.name, self.concurrency = name, concurrency
-        self._server, self._template = server, template
-        self._identity = digest(server.url, name, template.text)
-        self._lock = threading.Lock()
-        # What the probe found: the parameters that work, or why none did.
-        self._parameters: SamplingParameters = {}
-        self._unusable: str | None = None
-        self._failed_probes = 0
+    def __init__(
+        self,
+        server: Upstream,
+        settings: JudgeSettings,
+        template: Template,
+        extra_body: Mapping[str, Any],
+    ) -> None:
+        self.name, self.concurrency = settings.name or "", settings.concurrency
+        self._server, self._settings = server, settings
+        self._template, self._extra_body = template, extra_body
+        extras = msgspec.json.encode(extra_body, order="sorted")
+        self._identity = digest(server.url, self.name, settings.mode, extras)
+        self._method = Probe(self._negotiate)
         # Messages up to `_whole_tokens` are known to fit. The server truncates to `_cut_tokens`.
         self._whole_tokens = 0
         self._cut_tokens: int | None = None
+        self._cut_lock = threading.Lock()
         self._accepted: LRUCache[tuple[bytes, bool], bool] = LRUCache(_TEXTS_REMEMBERED)
         self._accepted_lock = threading.Lock()
-
-    def calls(self, texts: Ints, pairs: Ints) -> Ints:
-        return 2 * pairs
 
     def warm_up(self, responses: int) -> None:
         """There is nothing to compile."""
 
     def probe(self) -> None:
-        failed_before = self._failed_probes
-        with self._lock:
-            if self._parameters:
-                return
-            # Threads that waited here for a probe which failed share its result.
-            if self._failed_probes == failed_before:
-                try:
-                    self._parameters, self._whole_tokens = self._negotiate()
-                    return
-                except UpstreamError as error:
-                    # The probe holds no caller's text, so anyone may see the server's words.
-                    self._unusable = error.explained
-                    self._failed_probes += 1
-            raise JudgeDownError(self._unusable)
+        self._method()
 
-    def queries(self, item: JudgeInput) -> Iterator[Query]:
-        asked, texts = digest(self._identity, item.prompt), list(map(digest, item.texts))
-        for pair in item.pairs.tolist():
-            for a, b in (pair, pair[::-1]):
-                cell = a * len(item) + b
-                yield Query(digest(asked, texts[a], texts[b]), item, slice(cell, cell + 1))
+    def queries(self, item: JudgeInput, question: Template | None = None) -> Iterator[Query]:
+        asked = digest(self._identity, (question or self._template).text, *item.context)
+        texts, size = list(map(digest, item.texts)), len(item)
+        for a, b in item.pairs.tolist():
+            cell = a * size + b
+            yield Query(
+                digest(asked + texts[a] + texts[b]), item, slice(cell, cell + 1), 1, question
+            )
 
     def answer(self, queries: Sequence[Query]) -> list[Floats]:
-        if not self._parameters:
-            self.probe()
-        return [self._compare(query.item, query.cells.start) for query in queries]
+        return list(map(self._compare, queries))
 
-    def _negotiate(self) -> tuple[SamplingParameters, int]:
-        """The parameters with which the probe gets a verdict, and the tokens of its message."""
-        message, refusals = self._template.fill(*PROBE), []
-        for parameters in _PARAMETERS:
+    def _negotiate(self) -> _Method:
+        """The first method, of those that the mode allows, with which the probe gets a verdict."""
+        mode = self._settings.mode
+        if mode == "text":
+            return self._check(_FROM_TEXT)
+        try:
+            return self._negotiate_logprobs()
+        except UpstreamError as without_logprobs:
+            if mode == "logprobs" or not _is_unsupported(without_logprobs):
+                raise
             try:
-                completion = self._send(message, parameters)
-                break
+                self._check(_FROM_TEXT)
+            except UpstreamError as error:
+                if error.explained == without_logprobs.explained:
+                    raise
+                cause = f"{without_logprobs.explained}; and when asked for text, {error.explained}"
+                raise UpstreamError(cause) from None
+            _log.info("Reading the judge's verdicts from text, after %s", without_logprobs)
+            return _FROM_TEXT
+
+    def _negotiate_logprobs(self) -> _Method:
+        refusals = []
+        for parameters in _FOR_LOGPROBS:
+            try:
+                return self._check(_Method(parameters))
             except UpstreamError as error:
                 if not error.refused_input:
-                    raise
+                    return self._without_thinking(parameters, error)
                 refusals.append(error)
-        else:
-            words = dict.fromkeys(refusal.detail for refusal in refusals)
-            raise UpstreamError(str(refusals[0]), detail="; then ".join(words))
-        try:
-            _first_wins(completion)
-        except UpstreamError:
-            for switch in _WITHOUT_THINKING:
-                with suppress(UpstreamError):
-                    _first_wins(completion := self._send(message, {**parameters, **switch}))
-                    return {**parameters, **switch}, completion.tokens_read
-            raise
-        return parameters, completion.tokens_read
+        words = "; then ".join(dict.fromkeys(refusal.detail for refusal in refusals))
+        raise UpstreamError(str(refusals[0]), refusals[0].status, words)
 
-    def _compare(self, item: JudgeInput, cell: int) -> Floats:
-        pair = [item.texts[index] for index in divmod(cell, len(item))]
+    def _without_thinking(self, parameters: Mapping[str, Any], cause: UpstreamError) -> _Method:
+        for switch in _WITHOUT_THINKING if _is_unsupported(cause) else ():
+            try:
+                return self._check(_Method({**parameters, **switch}))
+            except UpstreamError as error:
+                if not _is_unsupported(error):
+                    raise
+        raise cause
+
+    def _check(self, method: _Method) -> _Method:
+        message = _Message(self._template, Context(PROBE[0]), *PROBE[1:])
+        completion = self._send(message.text(method), method)
+        message.first_wins(completion, method)
+        self._whole_tokens = completion.tokens_read
+        return method
+
+    def _compare(self, query: Query) -> Floats:
+        item = query.item
+        a, b = (item.texts[index] for index in divmod(query.cells.start, len(item)))
         try:
-            return np.array([_first_wins(self._read_whole(item.prompt, *pair))])
+            return np.array(
+                [self._ask(_Message(query.template or self._template, item.context, a, b))]
+            )
         except UpstreamError as error:
             if not _is_about_texts(error):
                 raise
-            accepted = {
-                text: self._accepts(item.prompt, text, error.refused_input) for text in pair
-            }
-            raise UnjudgedPairError(error, accepted) from None
+            suspects = () if query.template else (a, b)
+            accepted = {x: self._accepts(item.context, x, error.refused_input) for x in suspects}
+            raise UnjudgedError(error, accepted) from None
 
     @cachedmethod(lambda self: self._accepted, key=_text_key, lock=lambda self: self._accepted_lock)
-    def _accepts(self, prompt: str, text: str, after_refusal: bool) -> bool:
+    def _accepts(self, context: Context, text: str, after_refusal: bool) -> bool:
         """Whether the judge takes a text without the rival that it failed with.
 
         After a refusal the text is sent against itself, to see whether it fits in half of the
-        context. After a reply with no label it is sent against a neutral text, because "neither"
+        context. After a reply with no verdict it is sent against a neutral text, because "neither"
         is a fair reply to two equal ones.
         """
         try:
             if after_refusal:
-                self._read_whole(prompt, text, text)
+                self._read_whole(_Message(self._template, context, text, text))
             else:
-                _first_wins(self._read_whole(prompt, text, NEUTRAL))
-                _first_wins(self._read_whole(prompt, NEUTRAL, text))
+                self._ask(_Message(self._template, context, text, NEUTRAL))
+                self._ask(_Message(self._template, context, NEUTRAL, text))
         except UpstreamError as error:
             if not _is_about_texts(error):
                 raise
             return False
         return True
 
-    def _read_whole(self, prompt: str, a: str, b: str) -> _Completion:
+    def _ask(self, message: _Message) -> float:
+        return message.first_wins(self._read_whole(message), self._method())
+
+    def _read_whole(self, message: _Message) -> Completion:
         """Send one pair. Silent truncation, as Ollama does it, counts as a refusal."""
-        message = self._template.fill(prompt, a, b)
-        completion = self._send(message, self._parameters)
+        method = self._method()
+        text = message.text(method)
+        completion = self._send(text, method)
         tokens = completion.tokens_read
         if tokens > self._whole_tokens:
-            with self._lock:
+            with self._cut_lock:
                 if tokens > self._whole_tokens and self._cut_tokens is None:
-                    self._look_for_cut(message, tokens)
+                    self._look_for_cut(text, tokens, method)
         if tokens == self._cut_tokens:
             cause = f"the server cut the message to {tokens:,} tokens; give it a longer context"
             raise UpstreamError(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         return completion
 
-    def _look_for_cut(self, message: str, tokens: int) -> None:
+    def _look_for_cut(self, text: str, tokens: int, method: _Method) -> None:
         """Send a message again with padding, and see whether the server's count of tokens grows.
 
         A server cuts every long message to one length, which is at least half of its context. So
         a message three times as long either shows that length, or clears all up to 1.5 times this
         one. If the server fails on so much, a little padding still tests this message.
         """
+        method = method._replace(parameters=method.parameters or _BRIEFLY)
         for words in (2 * tokens, 16):
             with suppress(UpstreamError):
-                padded = self._send(message + " word" * words, self._parameters, retry=False)
+                padded = self._send(text + " word" * words, method, retry=False)
                 if padded.tokens_read < tokens + words / 2:
                     self._cut_tokens = padded.tokens_read or None
                     return
                 break
         self._whole_tokens = tokens * 3 // 2
 
-    def _send(
-        self, message: str, parameters: SamplingParameters, retry: bool = True
-    ) -> _Completion:
+    def _send(self, text: str, method: _Method, retry: bool = True) -> Completion:
         body = {
             "model": self.name,
-            "messages": [{"role": "user", "content": message}],
-            **parameters,
+            "messages": [{"role": "user", "content": text}],
+            **method.parameters,
+            **self._extra_body,
         }
-        return self._server.post("chat/completions", body, _Completion, stop_if_abandoned, retry)
-
-
-def _first_wins(completion: _Completion) -> float:
-    """The share of A in the two labels' probabilities, each summed over its spellings.
-
-    A label that is not listed gets the most that it could have. To drop such a pair would drop
-    the clearest verdicts.
-    """
-    listed = [
-        (token.token, math.exp(min(token.logprob, 0)))
-        for token in _top_tokens(completion)
-        if token.logprob is not None
-    ]
-    chances = [chance for _, chance in listed]
-    labels: dict[str, float] = {}
-    for token, chance in listed:
-        if (label := token.strip(_AROUND_A_LABEL).upper()) in ("A", "B"):
-            labels[label] = labels.get(label, 0) + chance
-    if sum(labels.values()) < _LEAST_ON_LABELS:
-        likeliest = listed[chances.index(max(chances))][0] if listed else ""
-        raise _NoLabelError(
-            "a reply that does not begin with A or B", detail=f"it begins with {quote(likeliest)}"
+        timeout = self._settings.timeout or (_REASONING_SECONDS if method.reasoning else None)
+        return self._server.post(
+            "chat/completions", body, Completion, stop_if_abandoned, retry, timeout
         )
-    unlisted = min(*chances, 1 - sum(chances))
-    a, b = (max(labels.get(label, unlisted), _LEAST_PROBABILITY) for label in "AB")
-    return a / (a + b)
-
-
-def _top_tokens(completion: _Completion) -> list[_Token]:
-    for choice in completion.choices[:1]:
-        if choice.logprobs and choice.logprobs.content:
-            if tokens := choice.logprobs.content[0].top_logprobs:
-                return tokens
-        elif choice.logprobs or choice.finish_reason == "content_filter":
-            return []
-    raise UpstreamError("an answer without log-probabilities; use a server that gives top_logprobs")

@@ -10,7 +10,7 @@ from nashduel_service.data.batch import Batch
 from nashduel_service.data.validate import Validated, by_prompt
 from nashduel_service.errors import InputError, quote
 from nashduel_service.judges.embedded import read_embedded
-from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.panel import Panel
 from nashduel_service.readers.blocks import ReadOptions
 from nashduel_service.readers.layouts.identity import kind_of
 from nashduel_service.readers.layouts.roles import TEXT_HEADERS, Selection, plain
@@ -23,7 +23,7 @@ NEEDS_TEXTS = needs.Rule(
 )
 
 
-def open_for(judge: Judge, shards: Shards, reading: ReadOptions) -> Source:
+def open_for(judge: Panel, shards: Shards, reading: ReadOptions) -> Source:
     reading = replace(reading, selection=replace(reading.selection, purpose="judge"))
     if judge.reads_texts:
         reading.selection.check_roles()
@@ -65,4 +65,4 @@ def _names_as_texts(batch: Batch) -> Batch:
     if "embeddings" in batch.numbers:
         return batch
     prompts = by_prompt(batch.ids, np.arange(len(batch)), 1, len(batch))
-    return replace(batch, texts={"prompt": prompts, "texts": batch.responses})
+    return replace(batch, texts={"prompt": prompts, "texts": batch.responses, **batch.texts})

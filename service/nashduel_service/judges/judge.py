@@ -1,23 +1,40 @@
 """What a judge is: it turns a prompt's responses into queries, and answers them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
 
+from nashduel_service.errors import JudgeDownError, UpstreamError
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.schemas.service import JudgeKind
-from nashduel_service.upstream import UpstreamError
+
+if TYPE_CHECKING:
+    from nashduel_service.judges.template import Template
+
+Found = TypeVar("Found")
+
+PROBE = "What is the capital of Peru?", "Lima is the capital of Peru.", "Peru has no capital."
+"""A prompt and two responses, on which a server must work before it judges anything."""
+
+
+class Context(NamedTuple):
+    """What a judge is told beside the responses. Each is a field of a prompt."""
+
+    prompt: str
+    rubric: str = ""
+    reference_answer: str = ""
 
 
 @dataclass(frozen=True)
 class JudgeInput:
     """One prompt with its distinct responses, as texts or else as embeddings."""
 
-    prompt: str
+    context: Context
     texts: Sequence[str]
     pairs: Ints
-    """The pairs to compare, one a row, and each in one order only."""
+    """The pairs to compare, one a row: the response to show first, and the other."""
     embeddings: Floats | None = None
     prompt_embedding: Floats | None = None
 
@@ -26,23 +43,25 @@ class JudgeInput:
 
 
 class Query(NamedTuple):
-    """The unit of caching: one ordered pair for a chat judge, a whole prompt for a model."""
+    """The unit of caching: an ordered pair, a reward model's text, or a trained model's prompt."""
 
     key: bytes
     """The cache key: a hash of every input to the answer, including the judge."""
     item: JudgeInput
     cells: slice
-    """The cells of the item's flat matrix that the answer fills."""
+    """What the answer fills: cells of the item's flat matrix or, for a reward model, its scores."""
     calls: int = 1
+    template: "Template | None" = None
+    """For a chat judge, a question to ask in place of which response is better."""
 
 
-class UnjudgedPairError(UpstreamError):
-    """The judge refused a pair or gave it no label, and each text was then tried on its own."""
+class UnjudgedError(UpstreamError):
+    """The judge works, but refused a query or gave it no verdict."""
 
     def __init__(self, cause: UpstreamError, accepted: Mapping[str, bool]) -> None:
         super().__init__(str(cause), cause.status, cause.detail)
         self.accepted = accepted
-        """For each of the two texts, whether the judge takes it without the other."""
+        """For each of the query's texts, whether the judge takes it on its own."""
 
 
 class QueryFailure(NamedTuple):
@@ -51,11 +70,11 @@ class QueryFailure(NamedTuple):
     cause: str
     """A message that is safe to show to the caller who asked."""
     accepted: Mapping[str, bool]
-    """As in `UnjudgedPairError`. It is empty if the texts were not to blame."""
+    """As in `UnjudgedError`. It is empty if the texts were not to blame."""
 
 
 class Judge(Protocol):
-    """What `JudgeScheduler` needs of a chat server or a trained model."""
+    """What `JudgeScheduler` needs of a chat server, a reward model or a trained model."""
 
     kind: JudgeKind
     name: str
@@ -68,9 +87,6 @@ class Judge(Protocol):
     batch: int
     """The batch size for `answer`, counted in calls."""
 
-    def calls(self, texts: Ints, pairs: Ints) -> Ints:
-        """The calls that each item costs, given its numbers of distinct texts and of pairs."""
-
     def warm_up(self, responses: int) -> None:
         """Compile what items up to this size need. It calls no server, which may not be up yet."""
 
@@ -80,7 +96,33 @@ class Judge(Protocol):
     def queries(self, item: JudgeInput) -> Iterable[Query]: ...
 
     def answer(self, queries: Sequence[Query]) -> Sequence[Floats]:
-        """The probabilities of each query's cells. Raises `UpstreamError`."""
+        """The values of each query's cells. Raises `UpstreamError`."""
+
+
+class Probe(Generic[Found]):
+    """Finds out once how a server must be called. After a failure, the next caller tries again."""
+
+    def __init__(self, negotiate: Callable[[], Found]) -> None:
+        self._negotiate, self._lock = negotiate, threading.Lock()
+        self._found: Found | None = None
+        self._cause, self._failures = "", 0
+
+    def __call__(self) -> Found:
+        """What the probe found. Raises `JudgeDownError`."""
+        if self._found is not None:
+            return self._found
+        failures = self._failures
+        with self._lock:
+            # Threads that waited here for a probe which failed share its result.
+            if self._found is None and self._failures == failures:
+                try:
+                    self._found = self._negotiate()
+                except UpstreamError as error:
+                    # The probe holds no caller's text, so anyone may see the server's words.
+                    self._cause, self._failures = error.explained, failures + 1
+            if self._found is None:
+                raise JudgeDownError(self._cause)
+            return self._found
 
 
 def digest(*parts: str | bytes) -> bytes:

@@ -1,7 +1,7 @@
-"""Prompts as queries for a judge, and its answers as the prompts' `probabilities`."""
+"""Prompts as queries for the judges, and their answers as each judge's verdicts on a prompt."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,250 +10,220 @@ import numpy as np
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.validate import Validated
-from nashduel_service.data.vectors import vector
 from nashduel_service.errors import NO_VERDICT, Fault, InputError
-from nashduel_service.judges.judge import Judge, JudgeInput, Query, QueryFailure, digest
-from nashduel_service.judges.scheduler import PendingJudgement
-from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, spans
-
-
-class PairCandidates:
-    """The responses that can be paired: one from the group, and one of its rivals.
-
-    Equal texts are represented by their first copy, whose index is in `original`.
-
-    The rivals are the prompt's `opponents` or, without any, the group itself. A text that is
-    already refused is on neither side.
-    """
-
-    def __init__(self, batch: Batch) -> None:
-        self._responses = responses = batch.responses.segments
-        self.original: Ints = vector(batch, "original")
-        opponents = vector(batch, "opponents")
-        alone = (responses.count(opponents) == 0)[responses.owner]
-        self.accepted: Flags = ~vector(batch, "refused")
-        self.group = self._originals(~opponents & self.accepted)
-        self.rivals = self._originals((opponents | alone) & self.accepted)
-
-    def count(self) -> tuple[Ints, Ints]:
-        """Each prompt's distinct responses, and its pairs, without listing them."""
-        sides = self.group, self.rivals, self.group & self.rivals
-        group, rivals, both = map(self._responses.count, sides)
-        return group + rivals - both, group * rivals - both * (both + 1) // 2
-
-    def _originals(self, chosen: Flags) -> Flags:
-        found = np.zeros(len(chosen), bool)
-        found[(self._responses.starts[self._responses.owner] + self.original)[chosen]] = True
-        return found
-
-
-def choose_pairs(group: Flags, rivals: Flags, most: int | None) -> Ints:
-    """Choose pairs in round-robin order, so that any prefix covers the responses evenly.
-
-    Without opponents the first round is a ring, so n − 1 pairs connect n responses.
-
-    Args:
-        group: For each response, whether it can be on one side of a pair.
-        rivals: Likewise for the other side.
-        most: The most pairs, or None for all.
-
-    Returns:
-        Indices of shape (pairs, 2), with the smaller first.
-    """
-    few, many = sorted((group.nonzero()[0], rivals.nonzero()[0]), key=len)
-    # A pair comes at most twice, and a response meets itself at most once.
-    listed = min(len(few) * len(many), 2 * (most or len(group) ** 2) + len(few))
-    turn, place = np.divmod(np.arange(listed), len(many))
-    pairs = np.sort(np.array([many[place], few[(place + turn) % max(len(few), 1)]]).T)
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    firsts = np.unique(pairs[:, 0] * len(group) + pairs[:, 1], return_index=True)[1]
-    chosen: Ints = pairs[np.sort(firsts)[:most]]
-    return chosen
+from nashduel_service.judges.fields import disqualify, for_service
+from nashduel_service.judges.judge import Context, Judge, JudgeInput, Query, QueryFailure, digest
+from nashduel_service.judges.pairs import PairCandidates, are_linked, pairs_to_ask
+from nashduel_service.judges.panel import Panel
+from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged
+from nashduel_service.schemas.options import Options
 
 
 class Verdicts(NamedTuple):
-    """The judge's results for one prompt."""
+    """One judge's results for one prompt. NaN is no answer."""
 
-    probabilities: Floats
-    """A flat matrix: the verdicts as given when the row's response was shown first."""
+    values: Floats
+    """A reward model's scores. Of other judges a flat matrix: the chance that the row's response
+    wins when it is shown first."""
     refused: Flags
     """The responses that have no verdict because the judge would not take their texts."""
     asked: bool
     """Whether it has a pair to compare."""
     failure: str | None
-    """The cause, if pairs were asked and none has a verdict."""
+    """The cause, if the prompt has neither a verdict nor a refused text."""
 
 
 @dataclass(frozen=True)
-class PromptQueries:
-    """The queries for one prompt, and how their answers map back to its responses."""
+class Judgement:
+    """What the operator's judges said about some prompts."""
 
+    panel: Panel | None = None
+    verdicts: Sequence[Mapping[int, Verdicts]] = ()
+    """For each judge, by the prompts' places in the input."""
+
+    def require_verdicts(self, prompts: Validated, report: bool) -> Validated:
+        """Make faults of the prompts on which some judge has no verdict.
+
+        Args:
+            prompts: A chunk of the request.
+            report: Whether faults are reported. If not, one would fail the whole request, so it is
+                raised only when that judge has no verdict on any prompt.
+        """
+        batch = prompts.batch
+        faults: dict[int, Fault] = {}
+        for verdicts in self.verdicts:
+            own = {
+                row: Fault(f"{NO_VERDICT}: {cause}", "texts", place, batch.ids[row])
+                for row, place in enumerate(batch.index.tolist())
+                if place in verdicts and (cause := verdicts[place].failure)
+            }
+            if own and not report and all(x.failure for x in verdicts.values() if x.asked):
+                raise InputError(next(iter(own.values())))
+            faults |= own
+        if not (faults and report):
+            return prompts
+        return prompts._replace(
+            batch=batch.select(np.delete(np.arange(len(batch)), list(faults))),
+            faults=sorted([*prompts.faults, *faults.values()], key=attrgetter("prompt")),
+        )
+
+
+def ask_judges(
+    scheduler: JudgeScheduler | None, chunks: Iterable[Validated], options: Options
+) -> Generator[PendingJudgement, None, Judgement]:
+    """Send every judge all its queries at once, and yield what to wait for."""
+    if not scheduler:
+        return Judgement()
+    batches, prompts = [], 0
+    for batch, *_ in chunks:
+        prompts += len(batch)
+        if (chosen := for_service(batch, options)).any():
+            batches.append(batch if chosen.all() else batch.select(chosen.nonzero()[0]))
+    # An empty part of a file still needs the panel's columns, which the other parts have.
+    if prompts and not batches:
+        return Judgement()
+    answers = _Answers()
+    judges = [_JudgeQueries(x.judge, options, answers) for x in scheduler.judge.members]
+    answers.record((yield from scheduler.ask([judge.plan(batches) for judge in judges])))
+    if answers.failures:
+        answers.record((yield from scheduler.ask([judge.replan(batches) for judge in judges])))
+    return Judgement(scheduler.judge, [judge.verdicts() for judge in judges])
+
+
+@dataclass
+class _Answers:
+    values: dict[bytes, Floats] = field(default_factory=dict)
+    failures: dict[bytes, QueryFailure] = field(default_factory=dict)
+
+    def record(self, finished: PendingJudgement) -> None:
+        self.values |= finished.answers
+        self.failures |= finished.failures
+
+
+class _PromptQueries(NamedTuple):
     item: JudgeInput
     queries: Sequence[Query]
     distinct: Ints
     """Each response's index in the item, or −1 if its text is already refused."""
 
-    def verdicts(self, judged: "BatchQueries") -> Verdicts:
-        size = len(self.item)
-        stated = np.full((size, size), np.nan)
-        for query in self.queries:
-            stated.ravel()[query.cells] = judged.answers.get(query.key, np.nan)
-        # A pair needs both orders, since one alone carries the judge's position bias.
-        a, b = self.item.pairs.T
-        a, b = self.item.pairs[~np.isnan(stated[a, b] + stated[b, a])].T
-        # The extra last row is for the texts at index −1.
-        kept = np.where(np.eye(size + 1, dtype=bool), 0.5, np.nan)
-        kept[a, b], kept[b, a] = stated[a, b], stated[b, a]
 
-        failures = [judged.failures[q.key] for q in self.queries if q.key in judged.failures]
-        refused = np.append(self._refused(failures, np.concatenate([a, b])), True)
-        return Verdicts(
-            kept[np.ix_(self.distinct, self.distinct)].ravel(),
-            refused[self.distinct],
-            bool(self.queries),
-            failures[0].cause if failures and not len(a) else None,
-        )
+class _JudgeQueries:
+    """One judge's queries for some prompts, and how their answers map back to the responses."""
 
-    def _refused(self, failures: Sequence[QueryFailure], compared: Ints) -> Flags:
-        """The texts that have no verdict, and that also failed on their own."""
-        refused = np.zeros(len(self.item), bool)
-        accepted = dict(chain.from_iterable(failure.accepted.items() for failure in failures))
-        # If no text at all works, the cause is the prompt or the judge.
-        if accepted and (len(compared) or any(accepted.values())):
-            refused[:] = [not accepted.get(text, True) for text in self.item.texts]
-            refused[compared] = False
-        return refused
+    def __init__(self, judge: Judge, options: Options, answers: _Answers) -> None:
+        self._judge, self._options, self._answers = judge, options, answers
+        self._one_order = judge.kind == "chat" and bool(options.calls_per_response)
+        self._prompts: dict[int, _PromptQueries] = {}
 
-
-class BatchQueries:
-    """The queries for the prompts of some batches, and the judge's answers so far."""
-
-    def __init__(self, judge: Judge, batches: Iterable[Batch], max_pairs: int | None) -> None:
-        self._judge, self._max_pairs = judge, max_pairs
-        self._batches = [batch.select(batch.for_judge.nonzero()[0]) for batch in batches]
-        self._prompts: dict[int, PromptQueries] = {}
-        self.answers: dict[bytes, Floats] = {}
-        self.failures: dict[bytes, QueryFailure] = {}
-
-    def rounds(self) -> Iterator[list[Query]]:
-        """The queries to submit. Pass each round's results to `record` before taking the next.
-
-        With `max_pairs`, a refused text takes some of the few pairs with it, which can disconnect
-        the others. So a second round chooses that prompt's pairs again, without the text.
-        """
-        yield self._plan(self._batches)
-        if not (self._max_pairs and self.failures):
-            return
-        found, again = self.verdicts(), []
-        for batch in self._batches:
-            affected = [found[place].refused.any() for place in batch.index]
-            if any(affected):
-                again.append(with_verdicts(found, batch.select(np.flatnonzero(affected))))
-        yield self._plan(again)
-
-    def record(self, finished: PendingJudgement) -> None:
-        self.answers |= finished.answers
-        self.failures |= finished.failures
-
-    def verdicts(self) -> dict[int, Verdicts]:
-        """Each prompt's verdicts, by its place in the input."""
-        return {place: prompt.verdicts(self) for place, prompt in self._prompts.items()}
-
-    def _plan(self, batches: Iterable[Batch]) -> list[Query]:
+    def plan(self, batches: Iterable[Batch]) -> list[Query]:
         """Choose the pairs of each prompt, and return the queries that are still to be asked."""
         queries: list[Query] = []
         for batch in batches:
-            items = _items(batch, self._max_pairs)
-            for place, (item, distinct) in zip(batch.index, items, strict=True):
+            for place, (item, distinct) in zip(batch.index, self._items(batch), strict=True):
                 own = list(self._judge.queries(item))
-                self._prompts[place] = PromptQueries(item, own, distinct)
+                self._prompts[place] = _PromptQueries(item, own, distinct)
                 queries += own
-        return [q for q in queries if q.key not in self.answers and q.key not in self.failures]
+        values, failures = self._answers.values, self._answers.failures
+        return [x for x in queries if x.key not in values and x.key not in failures]
 
+    def replan(self, batches: Iterable[Batch]) -> list[Query]:
+        """Choose pairs again where refused texts took too many of a prompt's few with them."""
+        if self._judge.kind == "reward" or not (self._options.max_pairs or self._one_order):
+            return []
+        again = []
+        for batch in batches:
+            rows = [row for row, x in enumerate(batch.index) if self._lost_pairs(self._prompts[x])]
+            if rows:
+                own = batch.select(np.array(rows))
+                refused = [self._verdicts(self._prompts[place]).refused for place in own.index]
+                again.append(disqualify(own, own.for_judge, np.concatenate(refused)))
+        return self.plan(again)
 
-def with_verdicts(verdicts: Mapping[int, Verdicts], batch: Batch) -> Batch:
-    """The batch with `probabilities`, and the refused texts, of the prompts that the judge took."""
-    judged = batch.for_judge
-    if not judged.any():
-        return batch
-    found = [verdicts[place] for place in batch.index[judged]]
-    matrices = np.concatenate([x.probabilities for x in found])
-    batch = _with_field(batch, "probabilities", batch.sizes**2, judged, matrices)
-    return disqualify(batch, judged, np.concatenate([x.refused for x in found]))
+    def verdicts(self) -> dict[int, Verdicts]:
+        """Each prompt's verdicts, by its place in the input."""
+        return {place: self._verdicts(prompt) for place, prompt in self._prompts.items()}
 
+    def _lost_pairs(self, prompt: _PromptQueries) -> bool:
+        _, pairs = self._matrix(prompt)
+        refused = _refused(prompt.item, self._failures(prompt), pairs)
+        return bool(refused.any()) and not (self._one_order and are_linked(pairs, ~refused))
 
-def disqualify(batch: Batch, prompts: Flags, refused: Flags) -> Batch:
-    """The batch with its refused texts marked. `refused` covers the responses of `prompts`."""
-    if not refused.any():
-        return batch
-    return _with_field(batch, "disqualified", batch.sizes, prompts, refused)
-
-
-def _with_field(batch: Batch, name: str, sizes: Ints, prompts: Flags, new: np.ndarray) -> Batch:
-    """The batch with `new` as the field of `prompts`. The other prompts keep their own."""
-    segments = Segments(sizes * (prompts | batch.has(name)))
-    values = np.empty(segments.lengths.sum())
-    if own := batch.numbers.get(name):
-        values[spans(segments.starts, own.segments.lengths)] = own.values
-    values[segments.elements(prompts.nonzero()[0])] = new
-    return replace(batch, numbers={**batch.numbers, name: Ragged(values, segments)})
-
-
-def require_verdicts(
-    verdicts: Mapping[int, Verdicts], prompts: Validated, report: bool
-) -> Validated:
-    """Make faults of the prompts with no verdict.
-
-    Args:
-        verdicts: Those of the whole request.
-        prompts: A chunk of the request.
-        report: Whether faults are reported. If not, one would fail the whole request, so it is
-            raised only when no prompt has a verdict.
-    """
-
-    def failed(found: Verdicts) -> bool:
-        return found.failure is not None and not found.refused.any()
-
-    batch = prompts.batch
-    faults = {
-        row: Fault(f"{NO_VERDICT}: {verdicts[place].failure}", "texts", place, batch.ids[row])
-        for row, place in enumerate(batch.index.tolist())
-        if place in verdicts and failed(verdicts[place])
-    }
-    if faults and report:
-        return prompts._replace(
-            batch=batch.select(np.delete(np.arange(len(batch)), list(faults))),
-            faults=sorted([*prompts.faults, *faults.values()], key=attrgetter("prompt")),
-        )
-    if faults and all(failed(found) for found in verdicts.values() if found.asked):
-        raise InputError(next(iter(faults.values())))
-    return prompts
-
-
-def _items(batch: Batch, max_pairs: int | None) -> Iterator[tuple[JudgeInput, Ints]]:
-    sides = PairCandidates(batch)
-    for index, own in enumerate(batch.responses.segments.slices()):
-        prompt = "".join(_values_of(batch.texts.get("prompt"), index))
-        texts, embeddings = list(_values_of(batch.texts.get("texts"), index)), None
-        if not texts:
-            embeddings = _values_of(batch.numbers["embeddings"], index).reshape(
-                batch.sizes[index], -1
-            )
-        contents = texts if embeddings is None else [row.tobytes() for row in embeddings]
-        # In the order of their hashes, so that the pairs chosen do not depend on the order given.
-        firsts = np.unique(sides.original[own][sides.accepted[own]])
-        firsts = firsts[np.argsort([digest(prompt, contents[i]) for i in firsts])]
-        distinct = np.full(batch.sizes[index], -1)
-        distinct[firsts] = np.arange(len(firsts))
-        pairs = choose_pairs(sides.group[own][firsts], sides.rivals[own][firsts], max_pairs)
-        if embeddings is None:
-            item = JudgeInput(prompt, [texts[i] for i in firsts], pairs)
+    def _verdicts(self, prompt: _PromptQueries) -> Verdicts:
+        # The extra last entry, or row, is for the texts at index −1.
+        item, distinct, size = prompt.item, prompt.distinct, len(prompt.item) + 1
+        if self._judge.kind == "reward":
+            scores = self._filled(prompt, size)
+            values, judged = scores[distinct], np.flatnonzero(~np.isnan(scores))
         else:
-            context = _values_of(batch.numbers.get("prompt_embedding"), index)
-            item = JudgeInput(
-                prompt, (), pairs, embeddings[firsts], context if len(context) else None
+            stated, judged = self._matrix(prompt)
+            kept, (a, b) = np.where(np.eye(size, dtype=bool), 0.5, np.nan), judged.T
+            kept[a, b] = stated[a, b]
+            values = kept[distinct[:, None], distinct].ravel()
+        failures = self._failures(prompt)
+        refused = np.append(_refused(item, failures, judged), True)[distinct]
+        # One score compares nothing, and one verdict may be all position bias.
+        failed = failures and len(judged) < 2 and not refused.any()
+        return Verdicts(
+            values, refused, bool(prompt.queries), failures[0].cause if failed else None
+        )
+
+    def _matrix(self, prompt: _PromptQueries) -> tuple[Floats, Ints]:
+        """The judge's answers, and the ordered pairs whose answers count."""
+        size, pairs = len(prompt.item), prompt.item.pairs
+        stated, (a, b) = self._filled(prompt, size**2).reshape(size, size), pairs.T
+        # One order alone carries the judge's position bias, unless a fit will remove that.
+        needed = stated[a, b] if self._one_order else stated[a, b] + stated[b, a]
+        return stated, pairs[~np.isnan(needed)]
+
+    def _filled(self, prompt: _PromptQueries, size: int) -> Floats:
+        values = np.full(size, np.nan)
+        for query in prompt.queries:
+            values[query.cells] = self._answers.values.get(query.key, np.nan)
+        return values
+
+    def _failures(self, prompt: _PromptQueries) -> list[QueryFailure]:
+        failures = self._answers.failures
+        return [failures[x.key] for x in prompt.queries if x.key in failures] if failures else []
+
+    def _items(self, batch: Batch) -> Iterator[tuple[JudgeInput, Ints]]:
+        sides = PairCandidates(batch)
+        for index, own in enumerate(batch.responses.segments.slices()):
+            context = Context(
+                *("".join(_values_of(batch.texts.get(name), index)) for name in Context._fields)
             )
-        yield item, distinct[sides.original[own]]
+            texts, embeddings = list(_values_of(batch.texts.get("texts"), index)), None
+            if not texts:
+                embeddings = _values_of(batch.numbers["embeddings"], index).reshape(
+                    batch.sizes[index], -1
+                )
+            contents = texts if embeddings is None else [row.tobytes() for row in embeddings]
+            # In the order of their hashes, so that the pairs do not depend on the order given.
+            firsts = np.unique(sides.original[own][sides.accepted[own]])
+            firsts = firsts[np.argsort([digest(context.prompt, contents[i]) for i in firsts])]
+            distinct = np.full(batch.sizes[index], -1)
+            distinct[firsts] = np.arange(len(firsts))
+            group, rivals = sides.group[own][firsts], sides.rivals[own][firsts]
+            pairs = pairs_to_ask(self._judge.kind, group, rivals, self._options)
+            if embeddings is None:
+                item = JudgeInput(context, [texts[i] for i in firsts], pairs)
+            else:
+                given = _values_of(batch.numbers.get("prompt_embedding"), index)
+                item = JudgeInput(
+                    context, (), pairs, embeddings[firsts], given if len(given) else None
+                )
+            yield item, distinct[sides.original[own]]
+
+
+def _refused(item: JudgeInput, failures: Sequence[QueryFailure], judged: Ints) -> Flags:
+    """The texts that are in no verdict, and that also failed on their own."""
+    refused = np.zeros(len(item), bool)
+    accepted = dict(chain.from_iterable(failure.accepted.items() for failure in failures))
+    # If no text at all works, the cause is the prompt or the judge.
+    if accepted and (len(judged) or any(accepted.values())):
+        refused[:] = [not accepted.get(text, True) for text in item.texts]
+        refused[judged] = False
+    return refused
 
 
 def _values_of(column: Ragged | None, index: int) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Schedules the calls to one judge: deduplicated, cached, limited, and fair between callers.
+"""Schedules the calls to the judges: deduplicated, cached, limited, and fair between callers.
 
-The calls run on the scheduler's own threads, which end when there is nothing left to ask.
+Each judge has a queue and threads of its own, which end when there is nothing left to ask.
 """
 
 from __future__ import annotations
@@ -9,24 +9,23 @@ import logging
 import math
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from typing import Any
 
-from nashduel_service.engine.interruption import AbandonedError, abandoned
-from nashduel_service.errors import JudgeDownError
-from nashduel_service.judges.judge import (
-    Judge,
-    Query,
-    QueryFailure,
-    UnjudgedPairError,
-)
+import numpy as np
+
+from nashduel_service.engine.interruption import AbandonedError, abandoned, stop_if_abandoned
+from nashduel_service.errors import JudgeDownError, UpstreamError
+from nashduel_service.judges.judge import Context, JudgeInput, Query, QueryFailure, UnjudgedError
+from nashduel_service.judges.panel import Member, Panel
 from nashduel_service.judges.stores import Store
+from nashduel_service.judges.template import Template
 from nashduel_service.ragged import Floats
-from nashduel_service.upstream import UpstreamError
 
 OUTCOMES = ("verdict", "no_verdict", "refused", "failed", "abandoned", "cached", "shared")
 _SECONDS_BETWEEN_WARNINGS = 10
@@ -43,56 +42,103 @@ Outcome = Floats | Exception
 
 
 @dataclass(eq=False)
+class JudgeQueue:
+    """One judge's calls."""
+
+    member: Member
+    in_flight: int = 0
+    """The calls that are waiting or running."""
+    running: int = 0
+    outcomes: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(OUTCOMES, 0)))
+    callers: dict[PendingJudgement, deque[InFlightQuery]] = field(default_factory=dict)
+    """Each caller's calls that have not been dispatched for it, in round-robin order."""
+    last_error: str | None = None
+    """The latest failure with the server's words, which may quote a caller's text."""
+    threads: int = 0
+    last_answer: float = -math.inf
+    quiet_until: float = -math.inf
+
+    @property
+    def name(self) -> str:
+        return self.member.name
+
+    @property
+    def waiting(self) -> int:
+        return max(self.in_flight - self.running, 0)
+
+
+@dataclass(eq=False)
 class InFlightQuery:
     """A query in flight, which any number of callers may wait for."""
 
     query: Query
+    queue: JudgeQueue
     waiters: set[PendingJudgement] = field(default_factory=set)
     started: float | None = None
     """On the monotonic clock, once it is running."""
+
+
+@dataclass
+class _Health:
+    """What one caller has seen of one judge."""
+
+    awaited: int = 0
+    has_verdict: bool = False
+    answered: bool = False
+    """Whether the judge answered anyone while one of this caller's queries ran."""
+    outages: int = 0
+
+    def is_down(self, error: UpstreamError) -> bool:
+        if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and self.has_verdict:
+            return self.outages >= _ERRORS_IN_A_ROW
+        return self.outages >= _OUTAGES_IN_A_ROW or not (self.awaited or self.answered)
 
 
 @dataclass(eq=False)
 class PendingJudgement:
     """One caller's queries, and their results so far."""
 
+    panel: Panel
     done: Future[None] = field(default_factory=Future)
     """Resolves when every query has finished, or raises `JudgeDownError`. Cancel it to give up."""
     answers: dict[bytes, Floats] = field(default_factory=dict)
     failures: dict[bytes, QueryFailure] = field(default_factory=dict)
     awaited: set[InFlightQuery] = field(default_factory=set)
-    queue: deque[InFlightQuery] = field(default_factory=deque)
-    """The part of `awaited` that has not been dispatched for this caller."""
-    answered: bool = False
-    """Whether the judge answered anyone while one of these queries ran."""
+    health: defaultdict[JudgeQueue, _Health] = field(default_factory=lambda: defaultdict(_Health))
     error: Exception | None = None
     """An error that fails all of the queries at once."""
-    _outages: int = 0
+
+    def check_heard_from(self) -> None:
+        """After a time-out, raise `JudgeDownError` for a server that has answered nothing."""
+        cause = "it answered no call in time; if it is only slow, raise --request-timeout"
+        for queue, health in self.health.items():
+            if health.awaited and not health.answered and queue.member.judge.kind != "model":
+                raise JudgeDownError(self.panel.about(queue.member, cause)) from None
 
     def note(self, call: InFlightQuery, outcome: Outcome, working: bool) -> None:
         """`working` says that the judge answered some call, of any caller, while this one ran."""
         self.awaited.remove(call)
+        health, member = self.health[call.queue], call.queue.member
+        health.awaited -= 1
         if isinstance(outcome, UpstreamError):
-            accepted = outcome.accepted if isinstance(outcome, UnjudgedPairError) else {}
-            self.failures[call.query.key] = QueryFailure(outcome.for_sender, accepted)
+            accepted = outcome.accepted if isinstance(outcome, UnjudgedError) else {}
+            cause = self.panel.about(member, outcome.for_sender)
+            self.failures[call.query.key] = QueryFailure(cause, accepted)
             if not working:
-                self._note_outage(outcome)
+                health.outages += 1
+                if health.is_down(outcome):
+                    self.error = JudgeDownError(cause)
                 return
+        elif isinstance(outcome, JudgeDownError):
+            self.error = JudgeDownError(self.panel.about(member, *outcome.args))
+            return
         elif isinstance(outcome, Exception):
             self.error = outcome
             return
         else:
             self.answers[call.query.key] = outcome
-        self.answered, self._outages = True, 0
-
-    def _note_outage(self, error: UpstreamError) -> None:
-        self._outages += 1
-        if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and self.answers:
-            down = self._outages >= _ERRORS_IN_A_ROW
-        else:
-            down = self._outages >= _OUTAGES_IN_A_ROW or not (self.awaited or self.answered)
-        if down:
-            self.error = JudgeDownError(error.for_sender)
+            health.has_verdict = True
+        health.answered, health.outages = True, 0
 
 
 class SchedulerFullError(Exception):
@@ -100,105 +146,176 @@ class SchedulerFullError(Exception):
 
 
 class JudgeScheduler:
-    def __init__(self, judge: Judge, store: Store, most_calls: int | None = None) -> None:
+    def __init__(self, judge: Panel, store: Store, most_calls: int | None = None) -> None:
         self.judge, self._store, self._max_calls = judge, store, most_calls
-        self.in_flight = 0
-        """The calls that are waiting or running."""
-        self.outcomes: Counter[str] = Counter(dict.fromkeys(OUTCOMES, 0))
-        self.last_error: UpstreamError | None = None
+        self.queues = [JudgeQueue(member) for member in judge.members]
         self.timed: Callable[[float], None] = lambda _: None
-        """Takes the seconds of each of the judge's answers, with their retries."""
+        """Takes the seconds of each of the judges' answers, with their retries."""
         # Re-entrant, because resolving a future runs `_release` while the lock is held.
         self._lock = threading.RLock()
         self._calls: dict[bytes, InFlightQuery] = {}
-        self._round_robin: dict[PendingJudgement, None] = {}
-        self._threads = 0
-        self._last_answer = self._quiet_until = -math.inf
+        self.outcomes: Counter[str] = Counter(dict.fromkeys(OUTCOMES, 0))
+        """Of all judges."""
 
-    def submit(self, queries: Sequence[Query]) -> PendingJudgement:
-        """Queue the queries that are neither cached nor in flight. Raises `SchedulerFullError`."""
-        pending, unknown = PendingJudgement(), []
+    @property
+    def in_flight(self) -> int:
+        """The calls that are waiting or running."""
+        return sum(queue.in_flight for queue in self.queues)
+
+    @property
+    def waiting(self) -> int:
+        """The calls that have not been sent yet."""
+        return sum(queue.waiting for queue in self.queues)
+
+    def ask(
+        self, queries: Sequence[Sequence[Query]]
+    ) -> Generator[PendingJudgement, None, PendingJudgement]:
+        """Ask each judge its own queries, all at once.
+
+        Yields:
+            What to wait for, unless every answer is cached.
+
+        Returns:
+            The same, finished.
+
+        Raises:
+            SchedulerFullError: If too many calls are in flight.
+            JudgeDownError: If any judge cannot be used.
+        """
+        stop_if_abandoned()
+        pending = self._submit(queries)
+        try:
+            if not pending.done.done():
+                yield pending
+            pending.done.result()
+        finally:
+            # This also cancels the calls that nobody else waits for.
+            pending.done.cancel()
+        return pending
+
+    def ask_question(
+        self, question: Template, pairs: Iterable[tuple[str, str, str]]
+    ) -> Generator[PendingJudgement, None, Floats]:
+        """Ask the first chat judge another question that is answered with A or B, as `ask` does.
+
+        Args:
+            question: The message.
+            pairs: A prompt and two texts for each call.
+
+        Returns:
+            The chance of A for each, or NaN where there is no verdict.
+        """
+        place = [member.judge.kind for member in self.judge.members].index("chat")
+        chat: Any = self.judge.members[place].judge
+        items = (JudgeInput(Context(prompt), texts, np.array([[0, 1]])) for prompt, *texts in pairs)
+        queries = [query for item in items for query in chat.queries(item, question)]
+        asked = yield from self.ask(
+            [queries if i == place else [] for i in range(len(self.queues))]
+        )
+        return np.array([asked.answers.get(query.key, [np.nan])[0] for query in queries])
+
+    def _submit(self, queries: Sequence[Sequence[Query]]) -> PendingJudgement:
+        """Queue the queries that are neither cached nor in flight."""
+        pending = PendingJudgement(self.judge)
+        unknown: dict[bytes, InFlightQuery] = {}
+        spared: Counter[tuple[JudgeQueue, str]] = Counter()
         with self._lock:
-            for key, query in {query.key: query for query in queries}.items():
-                if (verdict := self._store.get(key)) is None:
-                    unknown.append(query)
-                else:
-                    pending.answers[key] = verdict
-            new = sum(query.calls for query in unknown if query.key not in self._calls)
-            if self._max_calls and new and self.in_flight > max(self._max_calls - new, 0):
+            for queue, own in zip(self.queues, queries, strict=True):
+                for query in own:
+                    if query.key in unknown:
+                        spared[queue, "cached"] += query.calls
+                    elif (verdict := self._store.get(query.key)) is not None:
+                        pending.answers[query.key] = verdict
+                        pending.health[queue].has_verdict = True
+                        spared[queue, "cached"] += query.calls
+                    elif shared := self._calls.get(query.key):
+                        unknown[query.key] = shared
+                        spared[queue, "shared"] += query.calls
+                    else:
+                        unknown[query.key] = InFlightQuery(query, queue)
+            new = [call for key, call in unknown.items() if key not in self._calls]
+            calls = sum(call.query.calls for call in new)
+            if self._max_calls and new and self.in_flight > max(self._max_calls - calls, 0):
                 raise SchedulerFullError
-            self.in_flight += new
-            needed = sum(query.calls for query in unknown)
-            self.outcomes["shared"] += needed - new
-            self.outcomes["cached"] += sum(query.calls for query in queries) - needed
-            for query in unknown:
-                call = self._calls.setdefault(query.key, InFlightQuery(query))
+            for (queue, outcome), count in spared.items():
+                self._count(queue, outcome, count)
+            for call in new:
+                self._calls[call.query.key] = call
+                call.queue.in_flight += call.query.calls
+            for call in unknown.values():
                 call.waiters.add(pending)
                 pending.awaited.add(call)
+                pending.health[call.queue].awaited += 1
                 self._enqueue(pending, call)
             pending.done.add_done_callback(lambda _: self._release(pending))
             self._end_if_over(pending)
         return pending
 
     def _enqueue(self, pending: PendingJudgement, call: InFlightQuery) -> None:
-        pending.queue.append(call)
-        self._round_robin[pending] = None
-        if self._threads < self.judge.concurrency:
-            threading.Thread(target=self._work, name="nashduel-judge", daemon=True).start()
-            self._threads += 1
+        queue, judge = call.queue, call.queue.member.judge
+        own = queue.callers.setdefault(pending, deque())
+        own.append(call)
+        starts_a_batch = call.query.calls > 1 or (len(own) - 1) % judge.batch == 0
+        if starts_a_batch and queue.threads < judge.concurrency:
+            name = "nashduel-judge"
+            threading.Thread(target=self._work, args=[queue], name=name, daemon=True).start()
+            queue.threads += 1
 
     def _release(self, pending: PendingJudgement) -> None:
         """Drop the calls that only this caller needed. Running calls stop between attempts."""
         with self._lock:
-            self._round_robin.pop(pending, None)
-            pending.queue.clear()
+            for queue in self.queues:
+                queue.callers.pop(pending, None)
             while pending.awaited:
                 call = pending.awaited.pop()
                 call.waiters.remove(pending)
                 if not call.waiters and call.started is None:
                     self._close(call, "abandoned")
 
-    def _work(self) -> None:
-        while calls := self._next_calls():
-            outcomes = self._ask(calls)
+    def _work(self, queue: JudgeQueue) -> None:
+        while calls := self._next_calls(queue):
+            outcomes = self._send(calls)
             with self._lock:
                 for call, outcome in zip(calls, outcomes, strict=True):
                     self._settle(call, outcome)
 
-    def _next_calls(self) -> list[InFlightQuery]:
+    def _next_calls(self, queue: JudgeQueue) -> list[InFlightQuery]:
         """The next caller's batch, in round-robin order. If it is empty, the thread must exit."""
         with self._lock:
-            while self._round_robin:
-                pending, calls, size = next(iter(self._round_robin)), [], 0
-                del self._round_robin[pending]
-                while pending.queue and size < self.judge.batch:
-                    call = pending.queue.popleft()
+            while queue.callers:
+                pending, calls, size = next(iter(queue.callers)), [], 0
+                own = queue.callers.pop(pending)
+                while own and size < queue.member.judge.batch:
+                    call = own.popleft()
                     if call in pending.awaited and call.started is None:
                         call.started = time.monotonic()
                         calls.append(call)
                         size += call.query.calls
-                if pending.queue:
-                    self._round_robin[pending] = None
+                if own:
+                    queue.callers[pending] = own
                 if calls:
+                    queue.running += size
                     return calls
-            self._threads -= 1
+            queue.threads -= 1
             return []
 
-    def _ask(self, calls: Sequence[InFlightQuery]) -> Sequence[Outcome]:
+    def _send(self, calls: Sequence[InFlightQuery]) -> Sequence[Outcome]:
         abandoned.set(lambda: not any(call.waiters for call in calls))
         started = time.monotonic()
         try:
-            return self.judge.answer([call.query for call in calls])
+            return calls[0].queue.member.judge.answer([call.query for call in calls])
         except Exception as error:
             failure = error
         finally:
             self.timed(time.monotonic() - started)
         if len(calls) > 1 and isinstance(failure, UpstreamError) and failure.refused_input:
             # Retry one by one, so that one refused query does not fail the whole batch.
-            return [self._ask([call])[0] for call in calls]
+            return [self._send([call])[0] for call in calls]
         return [failure] * len(calls)
 
     def _settle(self, call: InFlightQuery, outcome: Outcome) -> None:
+        queue = call.queue
+        queue.running -= call.query.calls
         if isinstance(outcome, AbandonedError) and call.waiters:
             # A new caller joined while this call was being cancelled, so queue it again.
             call.started = None
@@ -206,7 +323,7 @@ class JudgeScheduler:
                 self._enqueue(pending, call)
             return
         if isinstance(outcome, UpstreamError | JudgeDownError):
-            self._warn(outcome)
+            self._warn(queue, outcome)
         elif not isinstance(outcome, Exception):
             try:
                 self._store.put(call.query.key, outcome)
@@ -214,16 +331,20 @@ class JudgeScheduler:
                 outcome = error
         self._close(call, name := _outcome_label(outcome))
         if name in ("verdict", "no_verdict", "refused"):
-            self._last_answer = time.monotonic()
-        working = call.started is not None and self._last_answer >= call.started
+            queue.last_answer = time.monotonic()
+        working = call.started is not None and queue.last_answer >= call.started
         for pending in list(call.waiters):
             pending.note(call, outcome, working)
             self._end_if_over(pending)
 
     def _close(self, call: InFlightQuery, outcome: str) -> None:
         del self._calls[call.query.key]
-        self.in_flight -= call.query.calls
-        self.outcomes[outcome] += call.query.calls
+        call.queue.in_flight -= call.query.calls
+        self._count(call.queue, outcome, call.query.calls)
+
+    def _count(self, queue: JudgeQueue, outcome: str, calls: int) -> None:
+        queue.outcomes[outcome] += calls
+        self.outcomes[outcome] += calls
 
     def _end_if_over(self, pending: PendingJudgement) -> None:
         # Its caller may be cancelling it at this moment.
@@ -233,18 +354,20 @@ class JudgeScheduler:
             elif not pending.awaited:
                 pending.done.set_result(None)
 
-    def _warn(self, error: UpstreamError | JudgeDownError) -> None:
+    def _warn(self, queue: JudgeQueue, error: UpstreamError | JudgeDownError) -> None:
         if isinstance(error, UpstreamError):
-            self.last_error = error
-        if time.monotonic() > self._quiet_until:
-            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            _log.warning("A call to the judge failed: %s", error)
+            queue.last_error = self.judge.about(queue.member, error.explained)
+        if time.monotonic() > queue.quiet_until:
+            queue.quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            _log.warning(
+                "A call to the judge failed: %s", self.judge.about(queue.member, str(error))
+            )
 
 
 def _outcome_label(outcome: Outcome) -> str:
     if isinstance(outcome, UpstreamError) and outcome.refused_input:
         return "refused"
-    if isinstance(outcome, UnjudgedPairError):
+    if isinstance(outcome, UnjudgedError):
         return "no_verdict"
     if isinstance(outcome, Exception):
         return "abandoned" if isinstance(outcome, AbandonedError) else "failed"

@@ -9,7 +9,7 @@ import numpy as np
 from nashduel_service.engine.buckets import shapes
 from nashduel_service.judges.judge import JudgeInput, Query, digest
 from nashduel_service.models.model import CHUNK_CELLS, Model
-from nashduel_service.ragged import Floats, Ints, Segments
+from nashduel_service.ragged import Floats, Segments
 from nashduel_service.schemas.service import JudgeKind
 
 
@@ -25,9 +25,6 @@ class ModelJudge:
         self.dimensions: int | None = model.dimensions
         self.prompt_dimensions = model.prompt_dimensions
 
-    def calls(self, texts: Ints, pairs: Ints) -> Ints:
-        return np.maximum(texts, 1) * (pairs > 0)
-
     def warm_up(self, responses: int) -> None:
         for prompts, width in shapes(
             responses, partial(self._model.engine.plan, chunk_cells=CHUNK_CELLS)
@@ -42,7 +39,7 @@ class ModelJudge:
         if len(item.pairs):
             arrays = item.embeddings, item.prompt_embedding
             numbers = (b"" if array is None else array.tobytes() for array in arrays)
-            key = digest(self._model.fingerprint, item.prompt, *numbers, *item.texts)
+            key = digest(self._model.fingerprint, item.context.prompt, *numbers, *item.texts)
             yield Query(key, item, slice(None), max(len(item.texts), 1))
 
     def answer(self, queries: Sequence[Query]) -> list[Floats]:
@@ -56,7 +53,7 @@ class ModelJudge:
     def _matrices(self, items: Sequence[JudgeInput]) -> Iterator[Floats]:
         """The items are of one form."""
         prompts, responses = (
-            [item.prompt for item in items],
+            [item.context.prompt for item in items],
             Segments(np.array(list(map(len, items)))),
         )
         if embeddings := [item.embeddings for item in items if item.embeddings is not None]:

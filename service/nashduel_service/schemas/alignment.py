@@ -92,7 +92,8 @@ class ObjectiveResult(Result):
     target: list[float | None]
     """The objective's optimal policy."""
     source: Literal["rewards", "preferences"]
-    """A prompt's own `rewards` come before a fit to its preferences, if the objective uses any."""
+    """An objective on rewards takes a prompt's own before a fit to its preferences. An objective on
+    preferences takes the rewards only if the prompt has nothing else."""
     conventional: bool
     """Several groups of responses are unbeaten and no vote compares them, so a convention shares
     the target among them. The posterior needs no convention."""
@@ -116,6 +117,7 @@ class ObjectiveSummary(EstimateSummary):
 
 class TargetSummary(ObjectiveSummary):
     uncertainty: UncertaintySummary
+    """How sure the votes are of the targets."""
 
 
 MAX_COUNT = 100_000

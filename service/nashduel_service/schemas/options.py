@@ -5,10 +5,12 @@ from typing import Any, Literal, NoReturn, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from nashduel_service.errors import Fault, InputError, shorten
-from nashduel_service.limits import MAX_RESPONSES
+from nashduel_service.errors import Fault, InputError, quote, shorten
+from nashduel_service.limits import MAX_RESPONSES, MAX_WEIGHT
 
 Unranked = Literal["skip", "last"]
+Voting = Literal["order", "margin"]
+MAX_JUDGES = 32
 
 
 class Parameters(BaseModel):
@@ -44,6 +46,26 @@ class Parameters(BaseModel):
                 refuse(name, f"{user} does not use this option; {remedy}")
 
 
+class PanelMember(Parameters):
+    name: str = Field(min_length=1, max_length=100, description="Its name in the results.")
+    weight: float = Field(1.0, gt=0, le=MAX_WEIGHT, description="Relative to the other judges'.")
+    votes: Voting | None = Field(
+        None,
+        description="For a judge that gives scores: the higher score gets its whole vote "
+        "(`order`), or the sigmoid of the difference (`margin`). By default `order` among "
+        "several judges, whose scales differ, and `margin` alone.",
+    )
+
+
+class PanelJudge(PanelMember):
+    """A judge that the caller ran."""
+
+    gives: Literal["scores", "verdicts"] = Field(
+        "scores",
+        description="Whether its answers are in each prompt's `judge_scores` or its `verdicts`.",
+    )
+
+
 class Options(Parameters):
     unranked: Unranked = Field(
         "skip",
@@ -62,11 +84,44 @@ class Options(Parameters):
         description="The most pairs of a prompt that the judge compares; by default all. They are "
         "spread evenly over its distinct texts.",
     )
+    calls_per_response: float | None = Field(
+        None,
+        ge=1,
+        le=MAX_RESPONSES,
+        description="Each chat judge's calls for a prompt, as a multiple of its distinct texts. "
+        "A pair is asked in one order, and a fit with a position bias gives the rest. By default "
+        "all pairs are asked in both orders.",
+    )
+    panel: list[PanelJudge] | None = Field(
+        None,
+        min_length=1,
+        max_length=MAX_JUDGES,
+        description="The judges whose answers the prompts bring as `judge_scores` and `verdicts`: "
+        "each with a `name`, and optionally `weight`, `gives` and `votes`.",
+    )
     on_error: Literal["fail", "report"] = Field(
         "fail",
         description="A bad prompt fails the whole request (`fail`), "
         "or gets an `error` in place of its result (`report`).",
     )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        parsed = super().parse(values)
+        parsed._check_judging()
+        return parsed
+
+    def _check_judging(self) -> None:
+        if self.max_pairs and self.calls_per_response:
+            refuse("calls_per_response", "give calls_per_response or max_pairs, not both")
+        names = [judge.name for judge in self.panel or []]
+        for place, judge in enumerate(self.panel or []):
+            if judge.name in names[:place]:
+                refuse(
+                    f"panel.{place}.name", f"{quote(judge.name)} appears twice; names must differ"
+                )
+            if judge.votes and judge.gives != "scores":
+                refuse(f"panel.{place}.votes", "is only for a judge that gives scores; remove it")
 
     @property
     def whole_input_option(self) -> str | None:

@@ -8,9 +8,13 @@ from pydantic.json_schema import SkipJsonSchema
 from nashduel_service.schemas.input import InputSummary
 
 WORST_KEPT = 5
-HowRead = Annotated[
-    SkipJsonSchema[InputSummary | None], Field(exclude_if=lambda summary: summary is None)
-]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+HowRead = Annotated[SkipJsonSchema[InputSummary | None], Field(exclude_if=_is_none)]
 """How a file or a frame was read. A REST answer has no such field."""
 
 
@@ -24,29 +28,88 @@ class Schema(BaseModel):
     )
 
 
+class JudgeView(Schema):
+    """One judge's own view of a prompt."""
+
+    name: str
+    """As in the file of judges, or in the option `panel`."""
+    weight: float
+    """Its share of the panel's vote."""
+    win_rates: list[float | None]
+    """Each response's mean chance against the prompt's responses, itself included, by this judge
+    alone. Null for a response on which it has no verdict."""
+    scores: list[float | None] | None
+    """A reward model's raw scores. Null for a judge that compares pairs."""
+    agreement: float | None
+    """The share of pairs on which it takes the panel's side. A tie against a side counts half."""
+    coverage: float
+    """The share of pairs on which it gave a verdict."""
+    order_bias: float
+    """As for the whole result."""
+    refused: list[str]
+    """The responses whose texts it would not take. They rank last in its vote."""
+
+
+class PanelView(Schema):
+    disagreement: float | None
+    """The chance that two judges, drawn by weight, take opposite sides on a pair. A tie against a
+    side counts half. Null with one judge, or with no pair of different responses."""
+    cycle: bool
+    """Whether the panel's majorities run in a cycle, which no single reward can express."""
+
+
+class PanelSummary(Schema):
+    prompts: int
+    """The prompts that a panel judged."""
+    cycles: int
+    """Those whose majorities run in a cycle."""
+    compared: int
+    """Those that have a `disagreement`."""
+    disagreement: float | None
+    """Its mean over them."""
+
+    def __add__(self, other: Self) -> Self:
+        compared = self.compared + other.compared
+        total = sum(x.compared * (x.disagreement or 0) for x in (self, other))
+        return type(self)(
+            prompts=self.prompts + other.prompts,
+            cycles=self.cycles + other.cycles,
+            compared=compared,
+            disagreement=total / compared if compared else None,
+        )
+
+
 class Result(Schema):
     id: str | None
     """The prompt's id, or null if it has none."""
     responses: list[str]
     """Every vector of this result follows these names."""
     coverage: float
-    """The share of pairs that have a vote."""
+    """The share of pairs that have a vote, or a verdict from every judge."""
     order_bias: float
     """The largest |P[i, j] + P[j, i] − 1| in a matrix of probabilities."""
+    judges: list[JudgeView] | None = Field(None, exclude_if=_is_none)
+    """Only with a panel. Null for a prompt that it did not judge."""
+    panel: PanelView | None = Field(None, exclude_if=_is_none)
+    """Likewise: how much the judges disagree."""
 
 
 class Error(Schema):
     field: str | None
+    """The prompt's field that is at fault, if it is one field."""
     row: int | None
     """The row of the file, where there is one."""
     message: str
+    """The cause and the remedy."""
 
 
 class Failure(Schema):
     """A bad prompt, under `"on_error": "report"`."""
 
     id: str | None
+    """The prompt's id, or null if it has none."""
     error: Error
+    """Why it has no result."""
 
 
 class Summary(Schema):
@@ -64,6 +127,8 @@ class Summary(Schema):
     """The prompts with an error in place of a result."""
     dropped_rows: int = 0
     """The votes that set a response against itself, and the rows without a rank or score."""
+    panel: PanelSummary | None = Field(None, exclude_if=_is_none)
+    """Only with a panel."""
     input: HowRead = None
 
     def __add__(self, other: Self) -> Self:

@@ -17,6 +17,10 @@ API_KEYS_VARIABLE = "NASHDUEL_API_KEYS"
 JUDGE_KEY_VARIABLE = "NASHDUEL_JUDGE_API_KEY"
 ENCODER_KEY_VARIABLE = "NASHDUEL_ENCODER_API_KEY"
 JUDGE_CACHE_BYTES = 64 * 2**20
+MAX_JUDGE_CONCURRENCY, MAX_JUDGE_TIMEOUT = 1024, 3600
+
+JudgeApi = Literal["chat", "vllm", "sglang", "tei", "rerank"]
+JudgeMode = Literal["auto", "logprobs", "text"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Limits:
     drawn_bytes: _Positive = 128 * 2**20
     """The draws of a request, each at the length of its prompt's longest name and 26 more."""
     judge_calls: _Positive = 4096
-    """Of a request: two for each pair with a chat judge, or one for each text with a model."""
+    """Of a request: one for each pair and order with a chat judge, or each text with a model."""
     text_length: _Positive = 100_000
     """The characters of a prompt's text, or of a response's."""
     request_timeout: Annotated[float, Flag("request_timeout", min=0.001)] = 60.0
@@ -113,30 +117,46 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class JudgeSettings:
-    """A trained model or a chat server. Nothing in a request or a file of prompts can change it."""
+    """A trained model, a server or a panel. No request or file of prompts can change it."""
 
     folder: Annotated[Path | None, Flag("model")] = None
     """A folder from `nashduel train`."""
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     url: Annotated[str | None, Flag(once=True)] = None
-    """A chat server, as http://host/v1. Its key is NASHDUEL_JUDGE_API_KEY."""
+    """A chat server, as http://host/v1, or a reward model's. Its key is NASHDUEL_JUDGE_API_KEY."""
     name: Annotated[str | None, Flag("judge_model")] = None
     """Its name for the model."""
     key_file: Annotated[Path | None, Flag("judge_api_key_file")] = None
     """Holds its key, in place of that variable."""
     template: Path | None = None
-    """Its message, with {prompt}, {a}, {b} and {mark}."""
-    concurrency: Annotated[int, Flag(min=1, max=1024)] = 16
+    """Its message, with {prompt}, {a} and {b}; for a reward model, {prompt} and {response}."""
+    api: JudgeApi = "chat"
+    """Its protocol. All but `chat` serve a reward model."""
+    mode: JudgeMode = "auto"
+    """How a chat judge's verdict is read. `auto` takes log-probabilities if it can."""
+    extra_body: str | None = None
+    """More fields for each call, as a JSON object."""
+    concurrency: Annotated[int, Flag(min=1, max=MAX_JUDGE_CONCURRENCY)] = 16
     """The calls that it gets at once."""
-    timeout: Annotated[float, Flag(min=0.001, max=3600)] = 15.0
-    """The seconds for each attempt."""
+    timeout: Annotated[float | None, Flag(min=0.001, max=MAX_JUDGE_TIMEOUT)] = None
+    """The seconds for each attempt: by default 15, or 120 for a verdict in text."""
     retries: Annotated[int, Flag(min=0)] = 3
     """Of each call."""
+    panel: Annotated[Path | None, Flag("judges")] = None
+    """A TOML file that lists a panel of judges, in place of one."""
 
     def __post_init__(self) -> None:
         if self.folder and self.url:
             raise InputError("give --model or --judge-url, not both")
-        if self.url and not self.name:
+        if self.panel and (self.folder or self.url):
+            raise InputError("--judges lists every judge; remove --model and --judge-url")
+        if self.url and self.api == "chat" and not self.name:
             raise InputError("--judge-url needs --judge-model, the server's name for the model")
-        if not self.url and (self.name or self.key_file or self.template):
-            raise InputError("the --judge options are for a chat server; add --judge-url")
+        chosen = self.name, self.key_file, self.template, self.extra_body
+        if not self.url and (any(chosen) or (self.api, self.mode) != ("chat", "auto")):
+            remedy = "set them in the file of --judges" if self.panel else "add --judge-url"
+            raise InputError(f"the --judge options are for a server; {remedy}")
+        if self.mode != "auto" and self.api != "chat":
+            raise InputError("--judge-mode is for a chat judge; a reward model gives scores")
+        if self.template and self.api == "rerank":
+            raise InputError("a rerank server formats its input itself; remove --judge-template")

@@ -1,7 +1,10 @@
+import json
+from contextlib import ExitStack
+
 import pytest
 from fastapi.testclient import TestClient
 
-from judge_server import judge_server
+from judge_server import JudgeServer, judge_server
 from nashduel_service import backoff
 from nashduel_service.api.app import create_app
 from nashduel_service.api.openapi import OpenApiBuilder
@@ -44,3 +47,25 @@ def app(server, monkeypatch):
 @pytest.fixture
 def serve(app):
     return lambda *arguments, **settings: Service(app(*arguments, **settings))
+
+
+@pytest.fixture
+def start(server):
+    """Starts another server, of any kind."""
+    with ExitStack() as stack:
+        yield lambda kind=JudgeServer: stack.enter_context(judge_server(kind))
+
+
+@pytest.fixture
+def panel_file(tmp_path):
+    """Writes a file for `--judges`, from the tables of judges by their names."""
+
+    def write(**judges):
+        lines = []
+        for name, table in judges.items():
+            lines += ["[[judge]]", f'name = "{name}"']
+            lines += (f"{key} = {json.dumps(value)}" for key, value in table.items())
+        (file := tmp_path / "judges.toml").write_text("\n".join(lines))
+        return file
+
+    return write

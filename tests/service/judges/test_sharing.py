@@ -6,8 +6,8 @@ import httpx
 import numpy as np
 
 from judge_server import Raw
-from nashduel_service import pipeline
 from nashduel_service.engine.interruption import abandoned
+from nashduel_service.judges import queries
 from nashduel_service.judges.stores import Cache
 from servers import metric
 
@@ -106,13 +106,13 @@ def test_a_small_request_does_not_wait_for_a_large_one(serve, server):
 
 
 def test_a_caller_who_left_while_the_pairs_were_chosen_costs_no_call(serve, server, monkeypatch):
-    service, make = serve(), pipeline.BatchQueries
+    service, make = serve(), queries.pairs_to_ask
 
     def leave_meanwhile(*arguments):
         abandoned.set(lambda: True)
         return make(*arguments)
 
-    monkeypatch.setattr(pipeline, "BatchQueries", leave_meanwhile)
+    monkeypatch.setattr(queries, "pairs_to_ask", leave_meanwhile)
     assert not service.ask(LARGE).is_success
     assert not server.asked
 

@@ -35,7 +35,7 @@ def judge(
     cache_dir: flags.CacheDir = None,
     judge: JudgeSettings,
 ) -> None:
-    """Have a trained model or a chat server compare texts, and write what `analyze` reads.
+    """Have a model, a server or a panel compare texts, and write what `analyze` reads.
 
     After an interruption, the same command goes on from the verdicts that it has.
     """
@@ -47,9 +47,7 @@ def judge(
 
         check_destination(output, *file, suffixes=(".jsonl", ".parquet"))
         if not (opened := open_judge(judge, engine)):
-            raise InputError(
-                "choose a judge, with --model DIR or with --judge-url and --judge-model"
-            )
+            raise InputError("choose a judge, with --model DIR, --judge-url or --judges FILE")
         progress("Reading")
         data = file_input(file, column, outcome, encoding, progress)
         streamed = StreamedAnswer(as_json)

@@ -1,0 +1,265 @@
+"""Reward models behind vLLM, SGLang, TEI or a rerank endpoint. A call scores one text."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from http import HTTPStatus
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.errors import FormatError, UpstreamError
+from nashduel_service.judges.judge import (
+    PROBE,
+    Context,
+    JudgeInput,
+    Probe,
+    Query,
+    UnjudgedError,
+    digest,
+)
+from nashduel_service.judges.template import RewardTemplate, escape_control_tokens
+from nashduel_service.ragged import Floats
+from nashduel_service.schemas.service import JudgeKind
+from nashduel_service.schemas.settings import JudgeSettings
+from nashduel_service.upstream import Upstream
+
+T = TypeVar("T")
+
+
+class _Text(NamedTuple):
+    """A response to score."""
+
+    context: Context
+    response: str
+
+    @property
+    def pair(self) -> list[str]:
+        return [escape_control_tokens(self.context.prompt), escape_control_tokens(self.response)]
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = zip(("user", "assistant"), self.pair, strict=True)
+        return [{"role": role, "content": content} for role, content in turns]
+
+
+class RewardJudge(ABC):
+    """What the protocols share. Each subclass sends a batch of texts in its server's format."""
+
+    kind: JudgeKind = "reward"
+    reads_texts = True
+    dimensions: int | None = None
+    prompt_dimensions = 0
+    # TEI takes 32 inputs in a request, and 512 in all its requests at once.
+    batch = 16
+
+    def __init__(
+        self,
+        server: Upstream,
+        settings: JudgeSettings,
+        template: RewardTemplate | None,
+        extra_body: Mapping[str, Any],
+    ) -> None:
+        self.name, self.concurrency = settings.name or settings.api, settings.concurrency
+        self._server, self._template = server, template
+        self._fields = {**({"model": settings.name} if settings.name else {}), **extra_body}
+        fields = msgspec.json.encode(self._fields, order="sorted")
+        self._identity = digest(server.url, settings.api, fields, template.text if template else "")
+        self._probe = Probe(self._check)
+
+    def warm_up(self, responses: int) -> None:  # noqa: B027
+        """There is nothing to compile."""
+
+    def probe(self) -> None:
+        self._probe()
+
+    def queries(self, item: JudgeInput) -> Iterator[Query]:
+        asked = digest(self._identity, *item.context)
+        for index, text in enumerate(item.texts if len(item.pairs) else ()):
+            yield Query(digest(asked, text), item, slice(index, index + 1))
+
+    def answer(self, queries: Sequence[Query]) -> list[Floats]:
+        self.probe()
+        texts = [
+            _Text(query.item.context, query.item.texts[query.cells.start]) for query in queries
+        ]
+        try:
+            return [np.array([score]) for score in self._scores(texts)]
+        except UpstreamError as error:
+            # After a batch is refused, the scheduler sends its texts one by one.
+            if error.refused_input and len(texts) == 1:
+                raise UnjudgedError(error, {texts[0].response: False}) from None
+            raise
+
+    @abstractmethod
+    def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
+        """The model's raw outputs for each text, in order."""
+
+    def _negotiate(self, texts: Sequence[_Text]) -> list[float]:
+        """The probe's scores. A protocol with variants finds the server's own here."""
+        return self._scores(texts)
+
+    def _check(self) -> bool:
+        good, bad = self._negotiate([_Text(Context(PROBE[0]), text) for text in PROBE[1:]])
+        if good == bad:
+            raise UpstreamError(
+                f"two different texts both scored {good:g}, as after a softmax over one output; "
+                "serve the model so that it gives raw logits"
+            )
+        return True
+
+    def _scores(self, texts: Sequence[_Text]) -> list[float]:
+        outputs = self._outputs(texts)
+        if len(outputs) != len(texts):
+            raise FormatError(f"{len(outputs)} scores for {len(texts)} texts")
+        for output in outputs:
+            if len(output) != 1:
+                raise FormatError(f"{len(output)} outputs for a text, where a reward model has one")
+        return [score for (score,) in outputs]
+
+    def _post(self, path: str, body: Mapping[str, Any], answer: type[T]) -> T:
+        return self._server.post(path, {**body, **self._fields}, answer, stop_if_abandoned)
+
+
+class _Classified(msgspec.Struct):
+    probs: list[float]
+
+
+class _Classification(msgspec.Struct):
+    data: list[_Classified]
+
+
+class Vllm(RewardJudge):
+    # A request holds one conversation.
+    batch = 1
+
+    def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
+        return [found.probs for text in texts for found in self._classify(text).data]
+
+    def _classify(self, text: _Text) -> _Classification:
+        # A template has its own BOS token, which `input` would otherwise get a second time.
+        given = (
+            {"input": self._template.fill(*text), "add_special_tokens": False}
+            if self._template
+            else {"messages": text.messages}
+        )
+        return self._post("classify", {**given, "use_activation": False}, _Classification)
+
+
+class _Embedded(msgspec.Struct):
+    embedding: list[float]
+
+
+class _Tokenized(msgspec.Struct):
+    tokens: list[int]
+
+
+class Sglang(RewardJudge):
+    """Its `/classify` applies no chat template, and its `/v1/classify` a softmax."""
+
+    def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
+        body: dict[str, Any] = (
+            {"text": [self._template.fill(*text) for text in texts]}
+            if self._template
+            else {"input_ids": list(map(self._tokens, texts))}
+        )
+        return [found.embedding for found in self._post("classify", body, list[_Embedded])]
+
+    def _tokens(self, text: _Text, opens_reply: bool = False) -> list[int]:
+        """The conversation in the model's own chat template."""
+        body = {"messages": text.messages, "add_generation_prompt": opens_reply}
+        return self._post("tokenize", body, _Tokenized).tokens
+
+    def _negotiate(self, texts: Sequence[_Text]) -> list[float]:
+        if not (self._template or self._applies_chat_template(texts[0])):
+            raise UpstreamError(
+                "this SGLang server cannot apply the model's chat template; write that template, "
+                "with {prompt} and {response}, in a file for --judge-template"
+            )
+        return self._scores(texts)
+
+    def _applies_chat_template(self, text: _Text) -> bool:
+        """Older versions refuse messages, or always end them with the start of another reply."""
+        try:
+            return self._tokens(text) != self._tokens(text, opens_reply=True)
+        except UpstreamError as error:
+            if error.refused_input or error.status == HTTPStatus.NOT_FOUND:
+                return False
+            raise
+
+
+class _Prediction(msgspec.Struct):
+    score: float
+
+
+class Tei(RewardJudge):
+    def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
+        # Each input is a list, since two bare strings would be read as one pair.
+        inputs = [[self._template.fill(*text)] if self._template else text.pair for text in texts]
+        # By default a long text is cut in silence, and scored on its beginning.
+        body = {"inputs": inputs, "raw_scores": True, "truncate": False}
+        found = self._post("predict", body, list[list[_Prediction]])
+        return [[label.score for label in labels] for labels in found]
+
+
+class _Ranked(msgspec.Struct):
+    index: int
+    score: float | None = None
+    relevance_score: float | None = None
+
+
+class _Ranking(msgspec.Struct):
+    results: list[_Ranked]
+
+
+class Rerank(RewardJudge):
+    """The prompt is the query, and its responses are the documents."""
+
+    # The field that holds the texts, and what asks for raw logits: in vLLM, SGLang and llama.cpp;
+    # in TEI; and for a server that refuses fields it does not know.
+    _DIALECTS: Sequence[tuple[str, Mapping[str, Any]]] = (
+        ("documents", {"use_activation": False}),
+        ("texts", {"raw_scores": True, "truncate": False}),
+        ("documents", {}),
+    )
+    _dialect = _DIALECTS[0]
+
+    def _negotiate(self, texts: Sequence[_Text]) -> list[float]:
+        refusals = []
+        for self._dialect in self._DIALECTS:  # noqa: B020
+            try:
+                return self._scores(texts)
+            except UpstreamError as error:
+                if not error.refused_input:
+                    raise
+                refusals.append(error)
+        words = "; then ".join(dict.fromkeys(refusal.detail for refusal in refusals))
+        raise UpstreamError(str(refusals[0]), detail=words)
+
+    def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
+        prompts = groupby(texts, attrgetter("context.prompt"))
+        return [output for _, own in prompts for output in self._rank([x.pair for x in own])]
+
+    def _rank(self, pairs: Sequence[list[str]]) -> list[list[float]]:
+        field, options = self._dialect
+        body = {"query": pairs[0][0], field: [response for _, response in pairs], **options}
+        answer: Any = _Ranking | list[_Ranked]
+        found = self._post("rerank", body, answer)
+        # They come sorted by score.
+        ranked = sorted(
+            found if isinstance(found, list) else found.results, key=attrgetter("index")
+        )
+        if [x.index for x in ranked] != list(range(len(pairs))):
+            raise FormatError("a ranking that does not list each text once")
+        return [[s for s in (x.relevance_score, x.score) if s is not None][:1] for x in ranked]
+
+
+PROTOCOLS: Mapping[str, type[Vllm | Sglang | Tei | Rerank]] = {
+    "vllm": Vllm,
+    "sglang": Sglang,
+    "tei": Tei,
+    "rerank": Rerank,
+}
