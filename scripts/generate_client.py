@@ -75,7 +75,7 @@ class _Types:
         fields = {}
         for field, node in schema["properties"].items():
             annotation = self.annotation(node, sent)
-            required = not sent or field in schema.get("required", ())
+            required = field in schema.get("required", ())
             fields[field] = annotation if required else f"NotRequired[{annotation}]"
         self._write(name, fields)
         return name

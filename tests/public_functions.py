@@ -37,7 +37,7 @@ DIFFERENTIABLE = [
 ]
 SOLVERS = [
     *["preferences", "nash", "solve_game", "bradley_terry", "hodge", "mirror_descent"],
-    *["posterior", "misfit.noise_floor"],
+    *["posterior", "misfit.noise_floor", "rewards.complete"],
 ]
 DISCRETE = [
     *["reachable", "shortest_cycle", "sampling.keys", "sampling.sample", "simulate.measure"],

@@ -1,10 +1,21 @@
 """What is wrong with an input, and where."""
 
+import re
 from dataclasses import dataclass
+from http import HTTPStatus
 
 _LONGEST_QUOTE = 60
 # How the fault of a prompt with no verdict begins. The trainers' rewards look for it.
 NO_VERDICT = "the judge gave no verdict"
+_REFUSED_INPUT = {
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+}
+# llama.cpp says this with status 500.
+_TOO_LARGE = re.compile(
+    r"\b(input|prompt|request|message) (\S+ ){0,3}too (large|long)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,38 @@ class JudgeDownError(Exception):
 
     def __str__(self) -> str:
         return f"the judge is not working: {super().__str__()}"
+
+
+class UpstreamError(Exception):
+    """The server gave no usable answer. The message holds no key, address or caller's text."""
+
+    def __init__(self, message: str, status: int | None = None, detail: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.detail = detail
+        """The server's own words, without the key. They may quote the input: keep out of logs."""
+
+    @property
+    def refused_input(self) -> bool:
+        """The server works, and will not take this input, as when it is too long."""
+        if self.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            return bool(_TOO_LARGE.search(self.detail))
+        return self.status in _REFUSED_INPUT
+
+    @property
+    def explained(self) -> str:
+        """The message with the server's words."""
+        return f"{self} ({self.detail})" if self.detail else str(self)
+
+    @property
+    def for_sender(self) -> str:
+        """The message for the caller. A 5xx body is left out: it could quote another caller."""
+        failing = (self.status or 0) >= HTTPStatus.INTERNAL_SERVER_ERROR and not self.refused_input
+        return str(self) if failing else self.explained
+
+
+class FormatError(UpstreamError):
+    """The server answered, but not with the fields that its protocol has."""
 
 
 def shorten(text: str, length: int = _LONGEST_QUOTE) -> str:

@@ -55,6 +55,8 @@ class Keywords(TypedDict, total=False):
     unranked: Unranked | None
     missing: Literal["fit", "tie"] | None
     max_pairs: int | None
+    calls_per_response: float | None
+    panel: list[dict[str, Any]] | None
     on_error: Literal["fail", "report"] | None
     columns: Columns | None
     outcomes: Outcomes | None

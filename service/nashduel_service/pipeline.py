@@ -31,13 +31,15 @@ from nashduel_service.engine.settings import JobHints
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.errors import InputError
 from nashduel_service.judges import admission as judging
-from nashduel_service.judges.queries import BatchQueries, Verdicts, require_verdicts, with_verdicts
+from nashduel_service.judges.queries import Judgement, ask_judges
 from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
-from nashduel_service.operations.common.answer import Answer
+from nashduel_service.operations.common.answer import Answer, Part
 from nashduel_service.operations.common.operation import Operation, WholeOperation
+from nashduel_service.operations.common.panel import with_preferences
 from nashduel_service.operations.common.prior import with_learned_prior
 from nashduel_service.ragged import Segments
 from nashduel_service.schemas.options import Options, Parameters
+from nashduel_service.schemas.results import Summary
 from nashduel_service.schemas.settings import Limits
 
 Read: TypeAlias = Callable[[], Validated]
@@ -108,10 +110,11 @@ def admit(job: Job, prompts: Validated) -> Validated:
     # A request's faults are all collected, so that its first bad prompt is the one named.
     report = job.reports_errors or job.limits is not None
     required = job.operation.needs(job.options)
-    if job.judge:
-        longest = job.limits.text_length if job.limits else None
-        lists_refused = "refused" in job.operation.vectors
-        prompts = judging.take(job.judge.judge, prompts, required, report, longest, lists_refused)
+    longest = job.limits.text_length if job.limits else None
+    lists_refused = "refused" in job.operation.vectors
+    prompts = judging.take(
+        job.judge, prompts, job.options, required, report, longest, lists_refused
+    )
     return needs.require(prompts, [*job.extra_needs, *required], report)
 
 
@@ -119,10 +122,11 @@ def costs(job: Job, batch: Batch, requests: Segments) -> list[Cost]:
     """The cost of each request whose admitted prompts make up `batch`."""
     operation, options = job.operation, job.options
     drawn_bytes = operation.drawn_bytes(batch, options) if operation.drawn_bytes else None
-    judge_calls = None
-    if job.judge and batch.for_judge.any():
-        judge_calls = judging.calls(job.judge.judge, batch, options.max_pairs)
-    return costs_of(batch, requests, operation.work(options), drawn_bytes, judge_calls)
+    work, judge_calls = operation.work(options), None
+    if batch.for_judge.any():
+        work += judging.work(job.judge, options)
+        judge_calls = judging.calls(job.judge, batch, options)
+    return costs_of(batch, requests, work, drawn_bytes, judge_calls)
 
 
 def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -> Steps:
@@ -139,8 +143,8 @@ def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -
             chunks = [Validated.concatenate(list(chunks))]
 
         for group in _judged_together(job, chunks):
-            verdicts = (yield from _judge(job.judge, group, options.max_pairs)) if job.judge else {}
-            solve = partial(_solve, job, verdicts)
+            judgement = yield from ask_judges(job.judge, group, options)
+            solve = partial(_solve, job, judgement)
             yield from map_in_order(solve, group, parallel and not job.operation.watch)
 
 
@@ -267,43 +271,26 @@ def _judged_together(job: Job, chunks: Iterable[Validated]) -> Iterable[Iterable
     return ([part] for chunk in chunks for part in chunk.split(_CELLS_A_JUDGEMENT))
 
 
-def _judge(
-    judge: JudgeScheduler, chunks: Iterable[Validated], max_pairs: int | None
-) -> Generator[PendingJudgement, None, dict[int, Verdicts]]:
-    """Ask the judge, and return each prompt's verdicts by its index in the input."""
-    batches = (chunk.batch for chunk in chunks if chunk.batch.for_judge.any())
-    asked = BatchQueries(judge.judge, batches, max_pairs)
-    for queries in asked.rounds():
-        stop_if_abandoned()
-        pending = judge.submit(queries)
-        try:
-            if not pending.done.done():
-                yield pending
-            pending.done.result()
-        finally:
-            # This also cancels the calls that nobody else waits for.
-            pending.done.cancel()
-        asked.record(pending)
-    return asked.verdicts()
-
-
 @doing("Solving")
-def _solve(job: Job, verdicts: dict[int, Verdicts], prompts: Validated) -> Any:
+def _solve(job: Job, judgement: Judgement, prompts: Validated) -> Any:
     operation, options = job.operation, job.options
-    if verdicts and job.limits:
-        prompts = require_verdicts(verdicts, prompts, job.reports_errors)
-    batch = with_verdicts(verdicts, prompts.batch)
-    solved = (
-        operation.run(job.engine, x, Segments.whole(len(x)), options)
-        for x in batch.split(_CELLS_A_BATCH)
-    )
-    parts, summaries = zip(*solved, strict=True)
-    first, *others = chain.from_iterable(summaries)
+    if job.limits:
+        prompts = judgement.require_verdicts(prompts, job.reports_errors)
+
+    def solve(batch: Batch) -> tuple[Part, Summary]:
+        judged = with_preferences(job.engine, judgement, batch, options)
+        part, (summary,) = operation.run(
+            job.engine, judged.batch, Segments.whole(len(batch)), options
+        )
+        return judged.describe(part, summary)
+
+    parts, (first, *others) = zip(*map(solve, prompts.batch.split(_CELLS_A_BATCH)), strict=True)
     summary = sum(others, first)
     summary.failed = len(prompts.faults)
     summary.dropped_rows += prompts.dropped_rows
     answer = Answer(parts, prompts.faults, summary, operation.tabulate)
     if operation.test_together and job.tests_misfit:
         with doing("Testing the misfit"):
+            batch = with_preferences(job.engine, judgement, prompts.batch, options).batch
             answer = operation.test_together(job.engine, batch, answer, options)
     return job.encode(answer)

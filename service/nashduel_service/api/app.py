@@ -19,7 +19,7 @@ from nashduel_service.api.routes import RequestHandler
 from nashduel_service.api.scheduler import open_pools
 from nashduel_service.api.status import add_status_routes
 from nashduel_service.engine.engine import Engine, shared_engine
-from nashduel_service.judges.judge import Judge
+from nashduel_service.judges.panel import Panel
 from nashduel_service.judges.scheduler import JudgeScheduler
 from nashduel_service.judges.stores import Cache
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
@@ -30,7 +30,7 @@ def create_app(
     limits: Limits | None = None,
     keys: Keys | None = None,
     readiness: Readiness | None = None,
-    judge: Judge | None = None,
+    judge: Panel | None = None,
     judge_cache_bytes: int = JUDGE_CACHE_BYTES,
     engine: Engine | None = None,
 ) -> FastAPI:
@@ -48,8 +48,7 @@ def create_app(
         intakes[name] = whole_operation_intake(engine, whole, admission)
         published.add_whole_operation(name, whole)
 
-    remote_judge = judge is not None and judge.kind == "chat"
-    shared = admission, open_pools(limits, metrics), metrics, remote_judge
+    shared = admission, open_pools(limits, metrics), metrics
     routes = [
         Route(f"/v1/{name}", RequestHandler(name, intake, *shared), methods=["POST"], name=name)
         for name, intake in intakes.items()

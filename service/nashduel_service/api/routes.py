@@ -14,7 +14,6 @@ from nashduel_service.api.intake import Intake
 from nashduel_service.api.metrics import Metrics
 from nashduel_service.api.scheduler import PoolName, Task, WorkerPool
 from nashduel_service.api.tasks import AwaitJudge
-from nashduel_service.errors import JudgeDownError
 
 # Most requests are answered sooner than this, and are spared the cost of being watched.
 _UNWATCHED_SECONDS = 0.05
@@ -31,9 +30,7 @@ class RequestHandler:
         admission: Admission,
         pools: Mapping[PoolName, WorkerPool],
         metrics: Metrics,
-        remote_judge: bool,
     ) -> None:
-        self._remote_judge = remote_judge
         self._intake, self._admission, self._pools = intake, admission, pools
         self._limits = admission.limits
         self._prompts = metrics.prompts.labels(name)
@@ -73,10 +70,9 @@ class RequestHandler:
                 return step
         except TimeoutError:
             late = f"took over {self._limits.request_timeout:g} s; send fewer prompts at a time"
-            if isinstance(step, AwaitJudge) and self._remote_judge and not step.pending.answered:
-                # A smaller request would not help.
-                cause = "it answered no call in time; if it is only slow, raise --request-timeout"
-                raise JudgeDownError(cause) from None
+            if isinstance(step, AwaitJudge):
+                # If a judge is silent, a smaller request would not help.
+                step.pending.check_heard_from()
             if step is None:
                 raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, f"the body {late}") from None
             raise HTTPException(HTTPStatus.GATEWAY_TIMEOUT, f"the request {late}") from None

@@ -52,6 +52,13 @@ class Prompt(TypedDict):
     verdicts: NotRequired[Array[Array[float]] | None]
 
 
+class PanelJudge(TypedDict):
+    name: str
+    weight: NotRequired[float]
+    votes: NotRequired[Literal["order", "margin"] | None]
+    gives: NotRequired[Literal["scores", "verdicts"]]
+
+
 class PsiTable(TypedDict):
     knots: Array[float]
     values: Array[float]
@@ -61,6 +68,8 @@ class _Options(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     missing: NotRequired[Literal["fit", "tie"]]
     max_pairs: NotRequired[int | None]
+    calls_per_response: NotRequired[float | None]
+    panel: NotRequired[Array[PanelJudge] | None]
     on_error: NotRequired[Literal["fail", "report"]]
 
 
@@ -95,6 +104,22 @@ class AnalyzeRequest(_PseudoVoteOptions):
     seed: NotRequired[int]
     false_discovery_rate: NotRequired[float]
     uncertainty: NotRequired[bool]
+
+
+class JudgeView(TypedDict):
+    name: str
+    weight: float
+    win_rates: list[float | None]
+    scores: list[float | None] | None
+    agreement: float | None
+    coverage: float
+    order_bias: float
+    refused: list[str]
+
+
+class PanelView(TypedDict):
+    disagreement: float | None
+    cycle: bool
 
 
 class Tournament(TypedDict):
@@ -165,6 +190,8 @@ class _Result(TypedDict):
     responses: list[str]
     coverage: float
     order_bias: float
+    judges: NotRequired[list[JudgeView] | None]
+    panel: NotRequired[PanelView | None]
 
 
 @final
@@ -175,8 +202,8 @@ class AnalyzeResult(_Result):
     target: list[float | None]
     diversity: Diversity
     favourite_differs: bool
-    misfit: PromptMisfit | None
-    uncertainty: Uncertainty | None
+    misfit: NotRequired[PromptMisfit | None]
+    uncertainty: NotRequired[Uncertainty | None]
 
 
 class Error(TypedDict):
@@ -189,6 +216,13 @@ class Error(TypedDict):
 class Failure(TypedDict):
     id: str | None
     error: Error
+
+
+class PanelSummary(TypedDict):
+    prompts: int
+    cycles: int
+    compared: int
+    disagreement: float | None
 
 
 class Prior(TypedDict):
@@ -229,6 +263,8 @@ class MisfitTest(TypedDict):
     p_value: float | None
     too_many_cycles: bool
     prompts: int
+    pairs: int
+    votes: float
     without_sample_size: int
     too_sparse: int
     misspecification: BesideNoise | None
@@ -253,10 +289,11 @@ class _Summary(TypedDict):
     could_disagree: int
     failed: int
     dropped_rows: int
+    panel: NotRequired[PanelSummary | None]
 
 
 class _EstimateSummary(_Summary):
-    prior: Prior | None
+    prior: NotRequired[Prior | None]
 
 
 class AnalyzeSummary(_EstimateSummary):
@@ -273,7 +310,7 @@ class AnalyzeSummary(_EstimateSummary):
     favourite_differs: int
     votes: VoteSummary | None
     misfit: MisfitTest | None
-    uncertainty: UncertaintySummary | None
+    uncertainty: NotRequired[UncertaintySummary | None]
     finding: str
 
 
@@ -710,11 +747,19 @@ class StatedLimits(TypedDict):
     responses: int
 
 
+class PanelMemberInfo(TypedDict):
+    name: str
+    kind: Literal["chat", "reward", "model"]
+    weight: float
+    concurrency: int
+
+
 class JudgeInfo(TypedDict):
-    kind: Literal["chat", "model"]
+    kind: Literal["chat", "reward", "model", "panel"]
     name: str
     texts: bool
     dimensions: int | None
+    judges: NotRequired[list[PanelMemberInfo] | None]
 
 
 class Info(TypedDict):

@@ -57,7 +57,7 @@ class Cost:
         check_limit(self.cells, limits.matrix_cells, cells, field)
         check_limit(self.pairs, limits.ranked_pairs, "pairs within rankings and ratings", field)
         check_limit(self.drawn_bytes, limits.drawn_bytes, "bytes of draws", "count")
-        calls = "calls to the judge (max_pairs bounds those of a prompt)"
+        calls = "calls to the judge (calls_per_response or max_pairs bounds those of a prompt)"
         check_limit(self.judge_calls, limits.judge_calls, calls, field)
 
 

@@ -13,6 +13,8 @@ from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, equal
 from nashduel_service.schemas.options import Unranked
 
 _PAIRS_AT_ONCE = 2**17
+FROM_REWARDS = "from rewards"
+"""A key of `Batch.numbers`: a number for each prompt whose `rewards` serve as its preferences."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,8 @@ def tally(batch: Batch, unranked: Unranked) -> Tally:
         order_bias = _add_probabilities(wins, grid, _off_diagonal(grid, probabilities, np.nan))
     if counts or probabilities:
         evidence.add_matrices(wins)
+    if FROM_REWARDS in batch.numbers:
+        _add_rewards(wins, grid, batch)
     if batch.votes:
         dropped += _add_votes(wins, grid, batch.votes, evidence)
     for ranked in batch.ballots:
@@ -193,6 +197,13 @@ def _add_probabilities(wins: Floats, grid: Grid, p: Floats) -> Floats:
     wins += np.fmax(mean, 0)
     excess: Floats = p + p[grid.mirror] - 1
     return grid.matrices.maximum(np.where(np.isnan(excess), 0, abs(excess)))
+
+
+def _add_rewards(wins: Floats, grid: Grid, batch: Batch) -> None:
+    """Add one vote a pair, shared as the Bradley–Terry model says. No cycle can show in them."""
+    rewards, cells = vector(batch, "rewards"), batch.has(FROM_REWARDS)[grid.matrices.owner]
+    deficit = rewards[grid.column[cells]] - rewards[grid.rows.owner[cells]]
+    wins[cells] = np.exp(-np.logaddexp(0, deficit))
 
 
 def _add_votes(wins: Floats, grid: Grid, votes: Votes, evidence: Evidence) -> Ints:

@@ -33,7 +33,7 @@ BAD_OPTIONS = [
 ]
 BAD_PROMPTS = [
     ("nash", {}, {"rewards": [1, 0]}, None, "no preferences"),
-    ("targets", {"objective": "nash"}, {"rewards": [1, 0]}, None, "no preferences"),
+    ("targets", {"objective": "nash"}, {"policy": [1, 0]}, None, "no preferences"),
     ("targets", {}, {"policy": [1, 0]}, None, "reward model's rewards"),
     ("targets", {}, SPLIT | {"rewards": [1]}, "rewards", "1 values for 2"),
     ("targets", {}, SPLIT | {"responses": ["a", "a"]}, "responses[1]", "appears twice"),

@@ -86,7 +86,7 @@ def from_preferences(
         conventional &= components(padded, padded.wins > 0, allowed).several
     if padded.shrunk.any():
         converged = converged & (padded.posterior().converged | ~padded.shrunk)
-    from_rewards = np.zeros_like(conventional)
+    from_rewards = padded.vectors["from_rewards"][:, 0]
     return TargetPolicy(
         policy, log_policy, from_rewards, conventional, converged & padded.has_evidence
     )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import nashduel as nd
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.tally import Tally
+from nashduel_service.data.tally import FROM_REWARDS, Tally
 from nashduel_service.data.vectors import vector
 from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.engine import Engine
@@ -16,7 +16,7 @@ from nashduel_service.ragged import Flags
 from nashduel_service.schemas.estimates import EstimateOptions
 from nashduel_service.schemas.options import Options
 
-ESTIMATE_VECTORS = ("voted", "ranking_size", "means", "refused")
+ESTIMATE_VECTORS = ("voted", "ranking_size", "means", "refused", "from_rewards")
 """What `PaddedBatch` needs for the posterior, and to tell whether there is evidence."""
 
 
@@ -111,4 +111,5 @@ def estimate_vectors(batch: Batch, counted: Tally, options: Options) -> dict[str
         own = map(means.get, batch.responses.values, repeat(0))
         given = np.fromiter(map(means.get, batch.authors, own), float)
     found = batch.voted.repeat(batch.sizes), counted.ranking_size, given, vector(batch, "refused")
-    return dict(zip(ESTIMATE_VECTORS, found, strict=True))
+    from_rewards = batch.has(FROM_REWARDS).repeat(batch.sizes)
+    return dict(zip(ESTIMATE_VECTORS, (*found, from_rewards), strict=True))
