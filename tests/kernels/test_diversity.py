@@ -182,3 +182,24 @@ def test_vendi_score_of_copies_near_copies_and_rare_responses():
     scaled = embeddings * (np.sqrt(policy) / np.linalg.norm(embeddings, axis=2))[..., None]
     spectrum = np.linalg.svd(scaled, compute_uv=False) ** 2
     assert_close(diversity.vendi(embeddings, policy), np.exp(entr(spectrum).sum(axis=1)), 1e-10)
+
+
+def test_overlap_and_coverage_of_counts():
+    counts = np.random.default_rng(0).integers(0, 4, (3, 5, 20))
+    others = np.stack([np.delete(counts, i, axis=1).max(axis=1) for i in range(5)], axis=1)
+    found = nd.diversity.overlap(counts)
+    np.testing.assert_array_equal(found.products, counts @ counts.mT)
+    np.testing.assert_array_equal(found.matches, np.minimum(counts, others).sum(axis=2))
+    covered = nd.diversity.coverage(counts[:, None], counts)
+    np.testing.assert_array_equal(covered[:, 0], counts @ (counts.mT > 0))
+
+
+def test_a_chain_of_near_matches_is_not_one_class():
+    places = np.array([0, 1, 2, 3.1, 4.1, 5.1, 0])
+    log_odds, mask = 1.5 - abs(places[:, None] - places), np.arange(7) < 6
+    found = np.asarray(nd.diversity.classes(log_odds, mask))
+    assert found[0] != found[5]
+    assert found[6] == -1
+    assert (log_odds[np.arange(6), found[:6]] > 0).all()
+    leaders = np.unique(found[:6])
+    assert ((log_odds[np.ix_(leaders, leaders)] > 0) == np.eye(len(leaders))).all()

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from nashduel._core.arguments import Spec
+from nashduel._core.arguments import MATRIX, Spec
 from nashduel._core.arithmetic import apply, with_finite_gradient
 from nashduel._core.batching import as_float, materialise, per_response
 from nashduel._core.game import margins, normalise
@@ -24,6 +24,7 @@ from nashduel._core.policies import nan_unless, rounding, shares
 from nashduel._core.prompts import Prompts
 from nashduel.diversity._entropy import entropy, spectral_entropy
 from nashduel.diversity._fidelity import Audit, Matching, audit, collapse_rate, matching
+from nashduel.diversity._texts import Overlap, classes, coverage, overlap
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -32,11 +33,16 @@ __all__ = [
     "Audit",
     "Distance",
     "Matching",
+    "Overlap",
     "Spread",
     "audit",
+    "classes",
     "collapse_rate",
+    "coverage",
     "distance",
     "matching",
+    "overlap",
+    "similarity_vendi",
     "spread",
     "vendi",
     "win_rate",
@@ -177,7 +183,31 @@ def vendi(
     >>> round(float(vendi(jnp.array([[1, 0], [1, 0], [0, 1]]))), 4)
     1.8899
     """
+    return _vendi(_gram(as_float(embeddings)), policy, mask)
 
+
+@kernel(similarity=MATRIX)
+def similarity_vendi(
+    similarity: ArrayLike, policy: ArrayLike | None = None, mask: ArrayLike | None = None
+) -> Float[Array, "*batch"]:
+    """`vendi`, from the responses' similarities in place of their embeddings.
+
+    Args:
+        similarity: Shape (..., n, n). Positive semidefinite. It is scaled to a diagonal of 1.
+        policy: Shape (..., n). The policy π, as probabilities or sample counts. Uniform by default.
+        mask: Shape (..., n). False on padding.
+
+    Returns:
+        Shape (...). From 1, if all responses are alike, to n.
+
+    >>> round(float(similarity_vendi(jnp.eye(3))), 4)
+    3.0
+    """
+    similarity = as_float(similarity)
+    return _vendi((similarity + similarity.mT) / 2, policy, mask)
+
+
+def _vendi(gram: Array, policy: ArrayLike | None, mask: ArrayLike | None) -> Array:
     def on_chunk(gram: Array, policy: Array, mask: Array) -> Array:
         policy = shares(policy, mask)
         used = policy != 0
@@ -187,7 +217,6 @@ def vendi(
         density = materialise(lambda: jnp.where(valid[None, None], weighted, 0))
         return nan_unless(valid, jnp.exp(spectral_entropy(density)))
 
-    gram = _gram(as_float(embeddings))
     prompts = Prompts.of_matrix(gram)
     weights = per_response(policy, prompts.n, 1, gram.dtype)
     return prompts.map(on_chunk, (weights, 1), prompts.mask(mask))

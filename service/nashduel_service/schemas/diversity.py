@@ -1,12 +1,22 @@
 """What an audit of a policy and a reward model reports. A null is infinite, or has no input."""
 
 from math import inf
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, computed_field
 
 from nashduel_service.schemas.alignment import ObjectiveResult, ObjectiveSummary, TargetOptions
 from nashduel_service.schemas.analysis import Spread, Tau
+from nashduel_service.schemas.generations import (
+    MOST_COLLAPSED_KEPT,
+    CheckpointComparison,
+    CollapsedPrompt,
+    Mean,
+    PromptComparison,
+    Samples,
+    SamplesSummary,
+    Verdict,
+)
 from nashduel_service.schemas.results import Schema
 
 
@@ -51,21 +61,10 @@ class RewardModel(Schema):
 class DiversityResult(ObjectiveResult):
     diversity: PolicyDiversity
     reward_model: RewardModel
-
-
-class Mean(Schema):
-    """A mean over the prompts where a measure is finite."""
-
-    mean: float | None
-    prompts: int
-    infinite: int
-    """The prompts that it leaves out because the measure is infinite there."""
-
-    def __add__(self, other: Self) -> Self:
-        prompts = self.prompts + other.prompts
-        parts = [m.mean * (m.prompts / prompts) for m in (self, other) if m.mean is not None]
-        mean = sum(parts) if parts else None
-        return type(self)(mean=mean, prompts=prompts, infinite=self.infinite + other.infinite)
+    samples: Samples | None
+    """Null unless the prompt has samples."""
+    comparison: PromptComparison | None
+    """Null unless it has two or more of them, and as many `baseline_texts`."""
 
 
 class Retention(Schema):
@@ -117,6 +116,26 @@ class DiversitySummary(ObjectiveSummary):
     vendi: Mean
     misfit: Mean
     excess_misfit: Mean
+    samples: SamplesSummary | None = None
+    """Null unless some prompt has samples."""
+    comparison: CheckpointComparison | None = None
+    """Each measure against the baseline's. Null unless some prompt has `baseline_texts`."""
+    tolerance: float | None = None
+    """The option of that name, beside `comparison`."""
+    most_collapsed: list[CollapsedPrompt] = Field([])
+    """Up to ten prompts, the worst first: those that lost the most diversity or, with no baseline,
+    the least varied of those where most samples give one answer."""
+
+    def __add__(self, other: Self) -> Self:
+        worst = sorted(self.most_collapsed + other.most_collapsed, reverse=True)
+        added = super().__add__(other)
+        return added.model_copy(update={"most_collapsed": worst[:MOST_COLLAPSED_KEPT]})
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict | None:
+        """What `comparison` shows."""
+        return self.comparison.verdict(self.tolerance or 0) if self.comparison else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -136,6 +155,23 @@ class DiversityOptions(TargetOptions):
         None,
         description="The KL penalty of the game in which exploitability is measured, 0 by default. "
         "It is also that of the objectives `nash` and `psi_po`.",
+    )
+    same_answer: Literal["auto", "words", "encoder", "judge"] = Field(
+        "auto",
+        description="What decides that two samples give the same answer: their `words` alone, "
+        "those and an `encoder`, or a chat `judge`. `auto` takes the last of these that is set up.",
+    )
+    audit: bool = Field(
+        True,
+        description="Hold the samples' classes to the target of the prompt's votes or rewards, or "
+        "of a judge, which then compares the samples.",
+    )
+    tolerance: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="The share of the baseline's diversity that may be lost, or gained, before "
+        "the verdict says so.",
     )
 
     def used(self) -> tuple[str, ...]:

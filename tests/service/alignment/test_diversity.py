@@ -8,8 +8,9 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import expit
 from scipy.stats import entropy
 
-from nashduel_service.operations.diversity import _mean
-from nashduel_service.schemas.diversity import Mean, Retention
+from nashduel_service.operations.diversity.audit import mean_of
+from nashduel_service.schemas.diversity import Retention
+from nashduel_service.schemas.generations import Mean
 
 SPLIT = {"wins": [[0, 60], [40, 0]]}
 
@@ -100,7 +101,7 @@ def test_a_policy_may_be_rounded_or_sum_to_less_than_1(audit, policy):
 
 def test_means_add_across_batches():
     parts = [np.array([1, np.inf, 2.0]), np.array([np.nan]), np.array([6.0])]
-    first, *rest = (_mean(part, slice(None)) for part in parts)
+    first, *rest = (mean_of(part, slice(None)) for part in parts)
     assert sum(rest, first) == Mean(mean=3, prompts=3, infinite=1)
 
 

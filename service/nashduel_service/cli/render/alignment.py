@@ -6,12 +6,14 @@ from typing import Any
 
 from rich.console import Group
 
+from nashduel_service.cli.render.generations import generations
 from nashduel_service.cli.render.text import Paragraphs, heading, printable, prompt_name, table
 from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.schemas.alignment import ObjectiveSummary
-from nashduel_service.schemas.diversity import DiversitySummary, Mean
+from nashduel_service.schemas.diversity import DiversitySummary
 from nashduel_service.schemas.estimates import CLEAR_WINNER, UncertaintySummary
+from nashduel_service.schemas.generations import Mean
 
 _PROMPTS_SHOWN = 5
 _RESPONSES_SHOWN = 5
@@ -74,6 +76,14 @@ def samples(answer: Answer) -> Paragraphs:
 def diversity(answer: Answer) -> Paragraphs:
     summary = answer.summary
     assert isinstance(summary, DiversitySummary)
+    yield from generations(summary)
+    # With nothing to hold samples to, the policy's measures would only repeat those above.
+    if (
+        summary.samples
+        and summary.samples.prompts == summary.prompts
+        and not summary.total_variation.prompts
+    ):
+        return
     yield heading(" ".join(_findings(summary)) or f"Audited {_prompts(summary.prompts)}.")
     means: dict[str, Mean] = {label: getattr(summary, name) for name, label in _MEASURES.items()}
     rows = [_row(label, mean) for label, mean in means.items() if mean.prompts or mean.infinite]
@@ -82,6 +92,8 @@ def diversity(answer: Answer) -> Paragraphs:
 
 
 def _findings(summary: DiversitySummary) -> Iterable[str]:
+    if summary.samples and (kept := summary.minority_retention.mean) is not None:
+        yield f"The samples keep {kept:.0%} of the share that the target gives to minority answers."
     if summary.collapse_rate is not None:
         yield (
             f"The policy collapsed on {summary.collapsed_pairs:,} of {summary.pairs:,} compared "

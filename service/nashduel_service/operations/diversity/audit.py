@@ -7,32 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nashduel as nd
-from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.vectors import cosine_factors
 from nashduel_service.operations import targets
 from nashduel_service.operations.common import objectives
 from nashduel_service.operations.common.objectives import TargetPolicy
-from nashduel_service.operations.common.operation import Findings, Operation
+from nashduel_service.operations.common.operation import Findings
 from nashduel_service.operations.common.padded import PaddedBatch
-from nashduel_service.ragged import Floats
-from nashduel_service.schemas import catalogue
+from nashduel_service.operations.diversity.pooling import CLASSES
+from nashduel_service.ragged import Flags, Floats
 from nashduel_service.schemas.diversity import (
     DiversityOptions,
     DiversitySummary,
-    Mean,
     PolicyDiversity,
     Retention,
     RewardModel,
 )
-from nashduel_service.schemas.prompts import POLICIES
+from nashduel_service.schemas.generations import Mean
 
-_SOMETHING_TO_AUDIT = needs.Rule(
-    lambda prompts: ~prompts.batch.has(*POLICIES["policy"], "rewards"),
-    "is missing; give policy, policy_logprobs or counts, or rewards to audit a reward model "
-    "alone (for a file, --responses)",
-    "policy",
-)
 _COUNTS = ("pairs", "contested_pairs", "collapsed_pairs", "majorities")
 _MEANS = [name for name, field in DiversitySummary.model_fields.items() if field.annotation is Mean]
 
@@ -69,6 +61,19 @@ def solve(padded: PaddedBatch, options: DiversityOptions) -> Audited:
             nd.diversity.vendi, padded.vectors["embeddings"], policy, mask
         )
     return Audited(target, founded, diversity, _reward_model(padded, judged))
+
+
+def solve_alone(padded: PaddedBatch, options: DiversityOptions) -> Audited:
+    """What `solve` finds for samples with no target, without compiling its kernels."""
+    nothing, none = np.full(len(padded.mask), np.nan), np.zeros(len(padded.mask), int)
+    no_policy, no = np.full(padded.mask.shape, np.nan), none.astype(bool)
+    names = [*PolicyDiversity.model_fields, *nd.diversity.Distance._fields]
+    diversity = {name: none if name in _COUNTS else nothing for name in names}
+    diversity |= padded.call(
+        nd.diversity.spread, np.exp(padded.vectors["policy"]), padded.mask
+    )._asdict()
+    reward_model = {name: none if name in _COUNTS else nothing for name in RewardModel.model_fields}
+    return Audited(TargetPolicy(no_policy, no_policy, no, no, no), no, diversity, reward_model)
 
 
 def _against_preferences(
@@ -118,6 +123,8 @@ def _reward_model(padded: PaddedBatch, judged: Any) -> dict[str, Any]:
 
 
 def describe(audited: Audited, batch: Batch) -> Findings:
+    # A lone class is its own target, which would pass total collapse off as a perfect match.
+    audited = _without_target(audited, batch, batch.has(CLASSES) & (batch.sizes == 1))
     findings = targets.describe(audited.target, batch)
     measures = {**audited.diversity, **audited.reward_model}
     blocks = {
@@ -133,12 +140,22 @@ def describe(audited: Audited, batch: Batch) -> Findings:
         **{name: measures[name] for name in _COUNTS},
         "agreed_halves": np.rint(2 * agreed).astype(int),
         "minority_retention": partial(_retention, measures["log_kept"], measures["log_wanted"]),
-        **{name: partial(_mean, measures[name]) for name in _MEANS},
+        **{name: partial(mean_of, measures[name]) for name in _MEANS},
     }
     return Findings({**findings.columns, **blocks}, totals)
 
 
-def _mean(measure: Floats, prompts: slice) -> Mean:
+def _without_target(audited: Audited, batch: Batch, prompts: Flags) -> Audited:
+    policy = np.where(prompts.repeat(batch.sizes), np.nan, audited.target.policy)
+    target = audited.target._replace(policy=policy, converged=audited.target.converged & ~prompts)
+    blank = {
+        x: np.where(prompts, np.nan, audited.diversity[x]) for x in nd.diversity.Distance._fields
+    }
+    diversity = {**audited.diversity, **blank}
+    return Audited(target, audited.founded & ~prompts, diversity, audited.reward_model)
+
+
+def mean_of(measure: Floats, prompts: slice) -> Mean:
     values = measure[prompts]
     finite = values[np.isfinite(values)]
     mean = float((finite / len(finite)).sum()) if len(finite) else None
@@ -156,25 +173,5 @@ def _retention(log_kept: Floats, log_wanted: Floats, prompts: slice) -> Retentio
     )
 
 
-def _embeddings(batch: Batch) -> dict[str, Floats]:
+def embeddings(batch: Batch) -> dict[str, Floats]:
     return {"embeddings": cosine_factors(batch)} if batch.has("embeddings").any() else {}
-
-
-DIVERSITY = Operation(
-    catalogue.DIVERSITY,
-    solve,
-    describe,
-    vectors=(*objectives.VECTORS, "policy"),
-    matrices=_embeddings,
-    needs=lambda options: [_SOMETHING_TO_AUDIT, *objectives.objective_needs(options)],
-    work=objectives.work,
-    examples={
-        "a collapsed policy": {"prompts": [targets.SPLIT | {"counts": [999, 1]}]},
-        "with a reward model": {
-            "prompts": [targets.SPLIT | {"rewards": [0.9, 0.1], "policy_logprobs": [-38, -41]}]
-        },
-        "with embeddings": {
-            "prompts": [{"counts": [1, 1, 1], "embeddings": [[1, 0], [1, 0], [0, 1]]}]
-        },
-    },
-)
