@@ -12,7 +12,7 @@ FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz costliest check-collapse check-trl
-.PHONY: bench-start bench-estimates bench-export check-client check-docs check-workflow
+.PHONY: bench-start bench-estimates bench-export bench-plans check-client check-docs check-workflow
 .PHONY: check-tunix check-verl
 
 serve: $(VENV)/.installed
@@ -95,6 +95,9 @@ bench-start: $(VENV)/.installed-dev
 
 bench-estimates: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/estimates.py
+
+bench-plans: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/plans.py
 
 bench-export: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/export.py

@@ -38,6 +38,7 @@ DIFFERENTIABLE = [
 SOLVERS = [
     *["preferences", "nash", "solve_game", "bradley_terry", "hodge", "mirror_descent"],
     *["posterior", "misfit.noise_floor", "rewards.complete"],
+    *_names("planning", "next_pairs draw_preferences"),
 ]
 DISCRETE = [
     *["reachable", "shortest_cycle", "sampling.keys", "sampling.sample", "simulate.measure"],
@@ -120,6 +121,8 @@ def arguments_of(name, batch, n):
         "opponent_mask": mask,
         "observed": pairs,
         "beats": p > 0.5,
+        "focus": values["opponent"],
+        "noise": margin,
         "wins": random.integers(1, 9, (batch, n, n)) * pairs,
         "embeddings": np.where(mask[..., None], random.normal(size=(batch, n, 3)), np.nan),
         "key": jax.random.key(0),

@@ -21,6 +21,7 @@ __all__ = [
     "inspect",
     "leaderboard",
     "nash",
+    "plan",
     "preferences",
     "rewards",
     "sample",

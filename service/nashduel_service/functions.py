@@ -30,6 +30,7 @@ from nashduel_service.schemas.input import Inspection
 from nashduel_service.schemas.leaderboard import Item, Leaderboard, LeaderboardOptions
 from nashduel_service.schemas.options import Parameters, Unranked
 from nashduel_service.schemas.payoffs import PayoffChecks, PayoffChecksRequest
+from nashduel_service.schemas.plans import Goal, PlanOptions, PlanSummary
 from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
 from nashduel_service.schemas.simulations import Measure, Simulation, SimulationRequest, Simulations
 from nashduel_service.schemas.training import Kind, TrainOptions
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from nashduel_service.library import Input
     from nashduel_service.operations.common.answer import Answer
     from nashduel_service.operations.leaderboard.results import LeaderboardAnswer
+    from nashduel_service.planning import PlanAnswer
     from nashduel_service.training import Training
 
 StrPath: TypeAlias = str | PathLike[str]
@@ -360,6 +362,41 @@ def leaderboard(
     names = [covariates] if isinstance(covariates, str) else covariates
     options = _given(LeaderboardOptions, arguments)
     return rank_on(shared_engine(), _input(arguments), options, names, cluster)[0]
+
+
+@_documents(
+    PlanOptions,
+    section(
+        "Returns a PlanAnswer",
+        {
+            "pairs": "A Polars frame with one row a vote to collect, and an empty `winner`.",
+            "summary": "The counts and the forecast.",
+            "write(path)": "Saves the pairs as .csv, .jsonl or .parquet.",
+        },
+    )
+    + section("Its summary has", describe_result(PlanSummary) | _HOW_READ),
+)
+def plan(
+    data: object,
+    *,
+    budget: int | None = None,
+    goal: Goal | None = None,
+    labellers: list[str] | None = None,
+    seed: int | None = None,
+    unranked: Unranked | None = None,
+    spread: float | None = None,
+    means: dict[str, float] | None = None,
+    columns: Columns | None = None,
+    outcomes: Outcomes | None = None,
+    encoding: str = "utf-8",
+) -> PlanAnswer:
+    """The next `budget` comparisons to collect, where they will change the answer most."""
+    arguments = locals().copy()
+    require_full_package("plan()")
+    from nashduel_service.engine.engine import shared_engine
+    from nashduel_service.planning import plan_on
+
+    return plan_on(shared_engine(), _input(arguments), _given(PlanOptions, arguments))[0]
 
 
 @_documents(

@@ -21,6 +21,7 @@ from nashduel_service.cli.commands.inspect import inspect
 from nashduel_service.cli.commands.judge import judge
 from nashduel_service.cli.commands.leaderboard import leaderboard
 from nashduel_service.cli.commands.operations import COMMANDS
+from nashduel_service.cli.commands.plan import plan
 from nashduel_service.cli.commands.serve import openapi, serve
 from nashduel_service.cli.commands.simulate import simulate
 from nashduel_service.cli.commands.train import train
@@ -36,7 +37,7 @@ app = typer.Typer(
 )
 for name, command in COMMANDS.items():
     app.command(name)(command)
-for command in (export, inspect, leaderboard, simulate, train, judge, serve, openapi):
+for command in (export, inspect, leaderboard, plan, simulate, train, judge, serve, openapi):
     app.command()(command)
 
 

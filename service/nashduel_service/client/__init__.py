@@ -8,6 +8,7 @@ from nashduel_service.client.transport import AsyncTransport, SyncTransport
 from nashduel_service.errors import InputError
 from nashduel_service.schemas.leaderboard import Leaderboard, LeaderboardOptions
 from nashduel_service.schemas.payoffs import PayoffChecks, PayoffChecksRequest
+from nashduel_service.schemas.plans import Plan, PlanOptions
 from nashduel_service.schemas.service import Info
 from nashduel_service.schemas.simulations import SimulationRequest, Simulations
 
@@ -33,6 +34,13 @@ class _Endpoints:
         LeaderboardOptions,
         Leaderboard,
         "One rating for each item over all prompts, with intervals and the Nash lottery.",
+    )
+    plans = Post(
+        s.PlanRequest,
+        s.Plan,
+        PlanOptions,
+        Plan,
+        "The next comparisons to collect, where they will change the answer most.",
     )
     simulations = Post(
         s.SimulationRequest,

@@ -10,6 +10,7 @@ from nashduel_service.operations.diversity import DIVERSITY
 from nashduel_service.operations.leaderboard import LEADERBOARD
 from nashduel_service.operations.nash import NASH
 from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
+from nashduel_service.operations.plans import PLANS
 from nashduel_service.operations.preferences import PREFERENCES
 from nashduel_service.operations.rewards import REWARDS
 from nashduel_service.operations.samples import SAMPLES
@@ -36,5 +37,6 @@ WHOLE_OPERATIONS: Mapping[str, WholeOperation[Any]] = {
     "simulations": SIMULATIONS,
     "leaderboard": LEADERBOARD,
     "payoff-checks": PAYOFF_CHECKS,
+    "plans": PLANS,
 }
 """Those with one result for the whole input."""
