@@ -496,6 +496,9 @@ class DiversityRequest(_ThresholdOptions):
     beta: NotRequired[float | None]
     tau: NotRequired[float | None]
     psi: NotRequired[Literal["identity", "logit", "sign"] | PsiTable]
+    same_answer: NotRequired[Literal["auto", "words", "encoder", "judge"]]
+    audit: NotRequired[bool]
+    tolerance: NotRequired[float]
 
 
 class PolicyDiversity(TypedDict):
@@ -526,6 +529,39 @@ class RewardModel(TypedDict):
     excess_misfit: float | None
 
 
+class Samples(TypedDict):
+    distinct: int
+    classes: int
+    effective_classes: float
+    top_share: float
+    vendi: float
+    embedding_vendi: float | None
+    distinct_ngrams: float
+    self_bleu: float | None
+    words: float
+    count: int
+    partition: list[int]
+    matches: list[int] | None
+
+
+class Measures(TypedDict):
+    distinct: int
+    classes: int
+    effective_classes: float
+    top_share: float
+    vendi: float
+    embedding_vendi: float | None
+    distinct_ngrams: float
+    self_bleu: float | None
+    words: float
+
+
+class PromptComparison(TypedDict):
+    count: int
+    baseline: Measures
+    current: Measures
+
+
 @final
 class DiversityResult(_Result):
     target: list[float | None]
@@ -534,6 +570,8 @@ class DiversityResult(_Result):
     converged: bool
     diversity: PolicyDiversity
     reward_model: RewardModel
+    samples: Samples | None
+    comparison: PromptComparison | None
 
 
 class Mean(TypedDict):
@@ -548,6 +586,73 @@ class Retention(TypedDict):
     prompts: int
     infinite: int
     mean: float | None
+
+
+class SamplesSummary(TypedDict):
+    classed_by: Literal["words", "encoder", "judge"]
+    prompts: int
+    lone: int
+    one_class: int
+    unjudged_pairs: int
+    matched: Mean
+    count: Mean
+    distinct: Mean
+    classes: Mean
+    effective_classes: Mean
+    top_share: Mean
+    vendi: Mean
+    embedding_vendi: Mean
+    distinct_ngrams: Mean
+    self_bleu: Mean
+    words: Mean
+
+
+class Difference(TypedDict):
+    baseline: float | None
+    current: float | None
+    prompts: int
+    deviation: float
+    difference: float | None
+    lower: float | None
+    upper: float | None
+
+
+class CheckpointComparison(TypedDict):
+    distinct: Difference
+    classes: Difference
+    effective_classes: Difference
+    top_share: Difference
+    vendi: Difference
+    embedding_vendi: Difference
+    distinct_ngrams: Difference
+    self_bleu: Difference
+    words: Difference
+
+
+class SampleClass(TypedDict):
+    count: int
+    text: str
+
+
+class ShownSamples(TypedDict):
+    count: int
+    effective_classes: float
+    vendi: float
+    largest: list[SampleClass]
+
+
+class CollapsedPrompt(TypedDict):
+    id: str | None
+    prompt: str
+    kept: float
+    current: ShownSamples
+    baseline: ShownSamples | None
+
+
+class Verdict(TypedDict):
+    outcome: Literal["less_diverse", "more_diverse", "no_clear_change", "too_few_prompts"]
+    finding: str
+    length_note: str | None
 
 
 class DiversitySummary(_EstimateSummary):
@@ -575,6 +680,11 @@ class DiversitySummary(_EstimateSummary):
     vendi: Mean
     misfit: Mean
     excess_misfit: Mean
+    samples: SamplesSummary | None
+    comparison: CheckpointComparison | None
+    tolerance: float | None
+    most_collapsed: list[CollapsedPrompt]
+    verdict: Verdict | None
     collapse_rate: float | None
     agreement: float | None
 
@@ -726,6 +836,48 @@ class PayoffChecks(TypedDict):
     condorcet: Guarantee
     mixed: Guarantee
     smith: Guarantee
+
+
+class PlanRequest(TypedDict):
+    budget: int
+    goal: NotRequired[Literal["winner", "target"]]
+    labellers: NotRequired[Array[str] | None]
+    seed: NotRequired[int]
+    unranked: NotRequired[Literal["skip", "last"]]
+    spread: NotRequired[float | None]
+    means: NotRequired[dict[str, float] | None]
+    prompts: Array[Prompt]
+
+
+class PlannedPair(TypedDict):
+    prompt: str | int
+    a: str
+    b: str
+    labeller: NotRequired[str | None]
+    batch: NotRequired[int | None]
+    exclude: NotRequired[list[str] | None]
+
+
+class Forecast(TypedDict):
+    now: float
+    planned: float
+    random: float
+
+
+class PlanSummary(TypedDict):
+    prompts: int
+    planned_prompts: int
+    budget: int
+    votes: int
+    most_repeats: int
+    clear_winners: Forecast
+    right_winners: Forecast
+    target_error: Forecast
+
+
+class Plan(TypedDict):
+    pairs: list[PlannedPair]
+    summary: PlanSummary
 
 
 class StatedLimits(TypedDict):

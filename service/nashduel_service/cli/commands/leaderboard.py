@@ -16,6 +16,7 @@ from nashduel_service.schemas.leaderboard import LeaderboardOptions
 )
 def leaderboard(
     *,
+    context: typer.Context,
     file: flags.File,
     as_json: flags.AsJson = False,
     output: flags.Output = None,
@@ -59,8 +60,8 @@ def leaderboard(
             write_results([board], output)
         if report:
             progress("Writing the report")
-            page.write_leaderboard(board, pool, source)
+            page.write_leaderboard(board, pool, source, context.params)
     if as_json:
         sys.stdout.buffer.writelines([board.to_json(), b"\n"])
     else:
-        show_leaderboard(board, source)
+        show_leaderboard(board, source, context.params)

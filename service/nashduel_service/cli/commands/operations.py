@@ -20,6 +20,7 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
     )
     def command(
         *,
+        context: typer.Context,
         file: flags.File,
         as_json: flags.AsJson = False,
         output: flags.Output = None,
@@ -66,12 +67,12 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
             answer = streamed.answer
             if page:
                 progress("Writing the report")
-                answer = page.write_analysis(engine, answer, source, options)
+                answer = page.write_analysis(engine, answer, source, options, context.params)
 
         if as_json:
             streamed.print_body()
             return
-        show(schema.name, answer, source)
+        show(schema.name, answer, source, context.params)
         if scheduler:
             name = quote(scheduler.judge.name)
             typer.echo(f"Responses were judged by {name}, in place of any votes.")

@@ -201,6 +201,8 @@ def _run_test(
 
     test = _summarise(pooled, q_alone, rate, unsized)
     test.too_sparse = int(too_sparse.sum())
+    votes, votes_per_pair = data.votes[by_fit | by_chain], data.votes_per_pair[by_fit | by_chain]
+    test.votes, test.pairs = float(votes.sum()), round((votes / votes_per_pair).sum())
     if p_value is not None and triples is not None:
         # Bonferroni: each test is scaled to its share of the level, and the smaller p-value counts.
         p_value = min(1.0, p_value / (1 - _CYCLES_SHARE))
