@@ -34,6 +34,8 @@ _FIRST_RIDGE = 0.1
 _LEAST_RIDGE = 1e-3
 # All of a prompt's verdicts share the bias, so its prior is wider than that of a reward.
 _BIAS_RIDGE_SHARE = 0.25
+# Ranks are coarse, so their fit counts as missing each verdict by this much more than it does.
+_RANK_HANDICAP = 0.03
 _MAX_STEPS, _TOLERANCE = 50, 1e-3
 
 
@@ -80,10 +82,10 @@ def _complete(
     direct, ranked = jnp.split(_predict(*side_by_side), 2, axis=-1)
     ranked = scale.verdicts_at(ranked)
 
-    misses = [jnp.square(_total(jnp.where(seen, x - p, 0) ** 2)) for x in (direct, ranked)]
+    misses = [_total(jnp.where(seen, x - p, 0) ** 2) / scale.count for x in (direct, ranked)]
     # The ranks of letters say nothing more than the letters do.
     graded = _total(((p > 0) & (p < 1) & (p != 0.5)).astype(p.dtype)) / scale.count
-    weight = graded * misses[0] / (sum(misses) + jnp.finfo(p.dtype).tiny)
+    weight = graded * misses[0] ** 2 / (misses[0] ** 2 + (misses[1] + _RANK_HANDICAP**2) ** 2)
     full = jnp.where(seen, p, direct + weight * (ranked - direct))
     full = jnp.where(reaches(seen | transpose(seen)), full, jnp.nan)
     return jnp.where(valid, jnp.where(real, full, 0.5), jnp.nan)

@@ -17,7 +17,8 @@ _LEAST_PROBABILITY = 1e-12
 _END_OF_THINKING = re.compile(r"</think>|\[/THINK\]|<channel\|>|<\|message\|>")
 _START_OF_THINKING = re.compile(r"\s*(<think>|\[THINK\]|<\|channel>)")
 _EMPHASIS = str.maketrans("", "", "*`$")
-_SENTENCE_BREAK = re.compile(r"(?<=[.!?]) ")
+# A field of a JSON object counts as a sentence.
+_SENTENCE_BREAK = re.compile(r'(?<=[.!?]) |, (?="\w+" ?:)')
 _NOUN = r"(?:response|assistant|output|option|answer)"
 _FIELD = r"(?:verdict|answer|winner|choice|decision|judge?ment|result|preference|response)"
 # A statement of a verdict and nothing else, in lower case and with single spaces.
@@ -181,7 +182,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _holds(response: str, statement: str) -> bool:
-    lines, statement = _lines(response), statement.strip("# .!")
+    lines, statement = _lines(_END_OF_THINKING.sub("\n", response)), statement.strip("# .!")
     if len(statement) > 1:
         return statement in " ".join(lines)
     # Most texts have an "a" somewhere, so a bare letter must be a sentence of its own.
