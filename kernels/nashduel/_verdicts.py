@@ -86,7 +86,10 @@ def _complete(
     # The ranks of letters say nothing more than the letters do.
     graded = _total(((p > 0) & (p < 1) & (p != 0.5)).astype(p.dtype)) / scale.count
     weight = graded * misses[0] ** 2 / (misses[0] ** 2 + (misses[1] + _RANK_HANDICAP**2) ** 2)
-    full = jnp.where(seen, p, direct + weight * (ranked - direct))
+    # Equal verdicts are all bias. The ranks then predict exactly that, so that the rewards are
+    # flat, where a trainer would scale the prior's small differences up to full advantages.
+    full = jnp.where(scale.is_constant, ranked, direct + weight * (ranked - direct))
+    full = jnp.where(seen, p, full)
     full = jnp.where(reaches(seen | transpose(seen)), full, jnp.nan)
     return jnp.where(valid, jnp.where(real, full, 0.5), jnp.nan)
 
@@ -104,6 +107,7 @@ class _Ranks:
             return jax.vmap(search, 1, 1)(self._sorted, flat).reshape(p.shape).astype(p.dtype)
 
         below, up_to = position("left"), position("right")
+        self.is_constant = (~seen | (below == 0)).all(axis=(0, 1), keepdims=True)
         self.ranks = jnp.where(seen, (below + up_to) / (2 * self.count), 0.5)
 
     def verdicts_at(self, ranks: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
