@@ -104,6 +104,9 @@ class Options(Parameters):
         description="A bad prompt fails the whole request (`fail`), "
         "or gets an `error` in place of its result (`report`).",
     )
+    drop_flagged: bool = Field(
+        False, description="Leave out the labellers whom `labellers` flags in this input."
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -129,8 +132,8 @@ class Options(Parameters):
 
         Such an input is never merged with another caller's, or shared out among processes.
         """
-        chosen = (name for name in ("misfit", "learn_prior") if getattr(self, name, False))
-        return next(chosen, None)
+        names = "misfit", "learn_prior", "drop_flagged"
+        return next((name for name in names if getattr(self, name, False)), None)
 
     def check_objective(
         self, objective: str, used: Collection[str], options: Mapping[str, Collection[str]]

@@ -16,6 +16,7 @@ def _is_none(value: object) -> bool:
 
 HowRead = Annotated[SkipJsonSchema[InputSummary | None], Field(exclude_if=_is_none)]
 """How a file or a frame was read. A REST answer has no such field."""
+DroppedLabellers = Annotated[list[str] | None, Field(exclude_if=_is_none)]
 
 
 class Schema(BaseModel):
@@ -129,12 +130,14 @@ class Summary(Schema):
     """The votes that set a response against itself, and the rows without a rank or score."""
     panel: PanelSummary | None = Field(None, exclude_if=_is_none)
     """Only with a panel."""
+    dropped_labellers: DroppedLabellers = None
+    """With `drop_flagged`, those whose votes were left out."""
     input: HowRead = None
 
     def __add__(self, other: Self) -> Self:
         share = other.prompts / max(1, self.prompts + other.prompts)
         merged = {name: _merge(mine, getattr(other, name), share) for name, mine in self}
-        return self.model_copy(update=merged)
+        return self.model_copy(update=merged | {"dropped_labellers": self.dropped_labellers})
 
 
 def _merge(mine: Any, theirs: Any, their_share: float) -> Any:

@@ -13,7 +13,8 @@ from nashduel_service.schemas.settings import JudgeSettings
 
 
 @flags.with_flags(
-    options=flags.option_flags(Options, skip=["unranked", "missing"]), judge=flags.JUDGE
+    options=flags.option_flags(Options, skip=["unranked", "missing", "panel", "drop_flagged"]),
+    judge=flags.JUDGE,
 )
 def judge(
     *,
