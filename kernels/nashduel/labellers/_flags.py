@@ -15,7 +15,7 @@ from nashduel.labellers._votes import Call, Votes, jit_call
 
 FALSE_DISCOVERY_RATE = 0.05
 # Many sure flags would leave room under that rate for doubtful ones, so each has a bound too.
-_MOST_DOUBT = 0.4
+_MOST_DOUBT = np.array([[0.4], [0.1], [0.1]])
 # To flag a minority is the worse mistake, so a smaller chance of that holds a flag back.
 _MOST_TASTE = 0.1
 # A bias that this share of the labellers have, and this many, may be a taste.
@@ -44,7 +44,7 @@ class Assessment(NamedTuple):
 def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     """Measure each labeller against rewards fitted without them, and flag the careless.
 
-    Of each kind of flag, at most 5% are expected to be false. A labeller with a flag for a bias
+    At most 5% of the flags are expected to be false. A labeller with a flag for a bias
     does not also get the one for random votes.
 
     Args:
@@ -77,16 +77,19 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     side = bias(SIDE, votes.side, crowd.typical[SIDE] * fixed_sides)
     length = bias(LENGTH, votes.length, crowd.typical[LENGTH])
 
-    flags, spared = np.zeros((2, 3, len(voters)), bool)
-    for index, trait, may_be_taste in (SIDE, side, fixed_sides), (LENGTH, length, True):
-        flags[index] = discoveries(1 - trait.faulty)
-        spared[index] = flags[index] & may_be_taste & _in_a_camp(trait, voters)
-    doubt = np.where(flags.any(axis=0), 1, 1 - skill.faulty)
-    flags[SKILL] = discoveries(doubt)
-    if flags[SKILL].any():
-        taste = _chance_of_taste(votes, fitted, (doubt < 0.5) & voters, call)
-        spared[SKILL] = flags[SKILL] & voters & (taste > _MOST_TASTE)
-    return Assessment(skill, side, length, flags & ~spared, spared)
+    doubt = 1 - np.stack([skill.faulty, side.faulty, length.faulty])
+    suspect = doubt < _MOST_DOUBT
+    suspect[SKILL] &= ~suspect[1:].any(axis=0)
+    spared = np.zeros_like(suspect)
+    spared[SIDE] = fixed_sides & _in_a_camp(side, voters)
+    spared[LENGTH] = _in_a_camp(length, voters)
+    if (suspect[SKILL] & voters).any():
+        spared[SKILL] = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call) > _MOST_TASTE
+    spared &= suspect & voters
+
+    flags = discoveries(np.where(suspect & voters & ~spared, doubt, np.nan))
+    flags |= suspect & ~voters & (doubt < FALSE_DISCOVERY_RATE)
+    return Assessment(skill, side, length, flags, spared)
 
 
 def discoveries(doubt: Any) -> Any:
@@ -95,9 +98,9 @@ def discoveries(doubt: Any) -> Any:
     >>> discoveries(np.array([0.0, 0.12, 0.01, 0.15, np.nan])).tolist()
     [True, True, True, False, False]
     """
-    ordered = np.sort(doubt[doubt <= _MOST_DOUBT])
+    ordered = np.sort(doubt[np.isfinite(doubt)])
     within = ordered.cumsum() <= FALSE_DISCOVERY_RATE * np.arange(1, len(ordered) + 1)
-    return doubt < ordered[~within].min(initial=_MOST_DOUBT)
+    return doubt < ordered[~within].min(initial=np.inf)
 
 
 def _has_fixed_sides(votes: Votes) -> bool:

@@ -95,7 +95,8 @@ def fit(
     likelihoods = [best.log_likelihood]
     while groups < max_groups and np.count_nonzero(counted) >= 2 * (groups + 1):
         likelihoods.append(-np.inf)
-        for members in _unexplained, _worse_half:
+        unexplained = np.count_nonzero(counted & (best.crowds[0].membership[-1] > 0.5))
+        for members in [_unexplained] * bool(unexplained > 1) + [_worse_half]:
             crowds = [with_another(best.crowds[x], x, groups, members) for x in parts]
             trial = tested(crowds, groups + 1)
             likelihoods[-1] = max(likelihoods[-1], trial.log_likelihood)

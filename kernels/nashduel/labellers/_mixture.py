@@ -20,7 +20,15 @@ import numpy as np
 from jax import Array
 
 from nashduel._core import control
-from nashduel.labellers._votes import Votes, add_at, broadcasting, fold, log_likelihood, take
+from nashduel.labellers._votes import (
+    Votes,
+    add_at,
+    broadcasting,
+    fold,
+    log_likelihood,
+    sigmoid,
+    take,
+)
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -195,7 +203,7 @@ def _with_careless(gaps: Float[Array, "g v"]) -> Float[Array, "g+1 v"]:
 def _mean_probability(votes: Votes, crowd: Crowd, gaps: Float[Array, "g v"]) -> Array:
     skill, side, length = of_labellers(crowd.traits, votes)
     logit = skill * _with_careless(gaps) + side * votes.side + length * votes.length
-    p = (of_labellers(crowd.membership, votes) * jax.nn.sigmoid(logit)).sum(0)
+    p = (of_labellers(crowd.membership, votes) * sigmoid(logit)).sum(0)
     return jnp.clip(p, 1e-6, 1 - 1e-6)
 
 
@@ -213,9 +221,7 @@ def _sum_votes(votes: Votes, crowd: Crowd, held_out: Array) -> _Sums:
         gaps = take(crowd.rewards, window.a) - take(crowd.rewards, window.b)
         slope, offset, weight = (x.T[..., None] for x in (skill[:-1], bias[:-1], member))
         weight *= window.weight[:, None, None]
-        pull = (
-            weight * slope * (window.share[:, None, None] - jax.nn.sigmoid(slope * gaps + offset))
-        )
+        pull = weight * slope * (window.share[:, None, None] - sigmoid(slope * gaps + offset))
         pull *= own_fold[:, None, None] != jnp.arange(FOLDS + 1)
         gradient = add_at(add_at(sums.reward_gradient, window.a, pull), window.b, -pull)
         curvature, bound = sums.reward_curvature, (_CURVATURE * weight * slope**2)[..., 0]
@@ -227,13 +233,13 @@ def _sum_votes(votes: Votes, crowd: Crowd, held_out: Array) -> _Sums:
         predicted = _stack(crowd, unseen)
         x = jnp.broadcast_arrays(_with_careless(predicted), window.side, window.length)
         logit = skill * x[0] + bias
-        p = jax.nn.sigmoid(logit)
+        p = sigmoid(logit)
         terms = [log_likelihood(window.share, logit), *((window.share - p) * each for each in x)]
         terms += [p * (1 - p) * x[i] * x[j] for i, j in zip(*_UPPER, strict=True)]
         rows = (jnp.stack(terms) * window.decisive).transpose(2, 0, 1)
 
         # The stacking: a logistic regression for each group, as if every member's skill were 1.
-        p, weight = jax.nn.sigmoid(predicted + bias[:-1]), member * window.decisive
+        p, weight = sigmoid(predicted + bias[:-1]), member * window.decisive
         outer = (unseen[:, None] * unseen).reshape(groups**2, -1)
         return _Sums(
             gradient,

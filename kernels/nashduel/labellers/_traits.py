@@ -82,7 +82,7 @@ def skill_scale(groups: int) -> Scale:
     edges = np.r_[edges, np.geomspace(1.75, 5, _CELLS + 1 - len(edges))]
     faulty = np.abs(edges[1:] + edges[:-1]) / 2 < RANDOM_SKILL
     contrary, careless = [(-1, 0.5, 0.05)], [(0, 0.04, 0.3)]
-    attentive = [(0.5, 0.12, 0.3), (0.75, 0.15, 0.6), (1, 0.2, 2), (1.3, 0.3, 1), (2, 0.7, 0.3)]
+    attentive = [(0.5, 0.1, 0.15), (0.75, 0.12, 0.4), (1, 0.2, 2), (1.3, 0.3, 1), (2, 0.7, 0.3)]
     scale = _scale(edges, faulty, *contrary, *careless, *attentive)
     # To reverse one group is to follow its opposite. With several, following is the explanation.
     scale.learnt[0] = groups == 1

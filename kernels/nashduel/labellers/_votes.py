@@ -21,7 +21,7 @@ Call = Callable[..., Any]
 """`call(function, *arguments)` compiles and runs one step, and returns NumPy arrays."""
 
 PARTS = 5
-_WINDOW_ROWS = 1024
+_WINDOW_ROWS = 512
 
 
 class Votes(NamedTuple):
@@ -88,9 +88,15 @@ def add_at(total: Array, index: Array, values: Array) -> Array:
     return total.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def sigmoid(logit: Array) -> Array:
+    """In float32, which is several times as fast. Its error is far below a vote's noise."""
+    return jax.nn.sigmoid(logit.astype(jnp.float32)).astype(logit.dtype)
+
+
 def log_likelihood(share: Array, logit: Array) -> Array:
     # XLA vectorises `log` on a CPU, and not the `log1p` of `softplus`.
-    return share * logit - jnp.maximum(logit, 0) - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
+    excess = jnp.log(1 + jnp.exp(-jnp.abs(logit).astype(jnp.float32)))
+    return share * logit - jnp.maximum(logit, 0) - excess.astype(logit.dtype)
 
 
 def jit_call(function: Callable[..., Any], *arguments: Any) -> Any:

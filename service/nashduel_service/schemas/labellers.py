@@ -55,7 +55,7 @@ class Labeller(Schema):
     length_bias_upper: float | None
     """That interval's other end."""
     flags: list[Flag]
-    """At most 5% of each kind are expected to be false."""
+    """At most 5% of all flags are expected to be false."""
     status: Literal["flagged", "attentive", "contrary", "undecided"]
     """`attentive` and `contrary` labellers are shown to do better than chance, the latter against
     the crowd. Of an `undecided` one the votes cannot tell."""

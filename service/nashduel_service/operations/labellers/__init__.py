@@ -14,7 +14,7 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import InputError
 from nashduel_service.operations.common.operation import WholeOperation
-from nashduel_service.operations.labellers.judges import score_judge
+from nashduel_service.operations.labellers.judges import score_judges
 from nashduel_service.operations.labellers.results import LabellersAnswer, Study, describe
 from nashduel_service.operations.labellers.table import CrowdTable, crowd_table
 from nashduel_service.schemas.labellers import Labellers, LabellersOptions
@@ -28,7 +28,7 @@ _VOTE_COST, _LABELLER_COST = 24, 100
 def study(engine: Engine, options: LabellersOptions, table: CrowdTable) -> LabellersAnswer:
     """Everything that the votes in `table` say of their labellers."""
     fitted, assessed = _fit_and_assess(engine, options, table)
-    opinions, pairs = table.opinions()
+    opinions, _ = table.opinions(by_task=True)
     people, flagged = table.counted, assessed.flags.any(axis=0)
     # Each of these kernels makes one pass, where the fit makes dozens.
     engine = engine.expecting(len(table.rows.a) * _SECONDS_A_VOTE / 20)
@@ -36,9 +36,7 @@ def study(engine: Engine, options: LabellersOptions, table: CrowdTable) -> Label
     if (people & flagged).any():
         unflagged = kernels.agreement(opinions, people & ~flagged, engine.call)
     found = Study(table, fitted, assessed, everyone, unflagged)
-    models = table.is_judge.nonzero()[0].tolist()
-    judges = [score_judge(engine, found, opinions, pairs, model) for model in models]
-    return describe(found, judges, options)
+    return describe(found, score_judges(engine, found) if table.is_judge.any() else [], options)
 
 
 def find_flagged(

@@ -14,7 +14,13 @@ from nashduel_service.schemas.labellers import JudgeScore, Mistake, Rate
 _MISTAKES_SHOWN = 10
 
 
-def score_judge(
+def score_judges(engine: Engine, study: Study) -> list[JudgeScore]:
+    opinions, pairs = study.table.opinions(by_task=False)
+    judges = study.table.is_judge.nonzero()[0].tolist()
+    return [_score(engine, study, opinions, pairs, judge) for judge in judges]
+
+
+def _score(
     engine: Engine, study: Study, opinions: kernels.Opinions, pairs: Ints, judge: int
 ) -> JudgeScore:
     """`pairs` has the two responses of each pair of `opinions`, and `judge` is a labeller."""

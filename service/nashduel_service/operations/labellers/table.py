@@ -13,11 +13,11 @@ from nashduel import labellers as kernels
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.hashing import mix
 from nashduel_service.data.labellers import number_labellers
-from nashduel_service.data.pool import _listed as listed_ballots
+from nashduel_service.data.pool import listed_ballots
 from nashduel_service.data.tally import Grid, tally
 from nashduel_service.engine.padding import bucket, pad
 from nashduel_service.errors import InputError, quote, shorten
-from nashduel_service.ragged import Flags, Floats, Ints, Segments, Texts, equal_segments
+from nashduel_service.ragged import Flags, Floats, Ints, Segments, Texts, changes, equal_segments
 from nashduel_service.schemas.labellers import MAX_JUDGES, UNNAMED_JUDGE
 from nashduel_service.schemas.options import Unranked, refuse
 
@@ -41,6 +41,8 @@ class Rows(NamedTuple):
     """The length of the ranking that the pair is from, or 0 for a vote."""
     sided: Flags
     """Whether `a` was shown first."""
+    task: Ints
+    """Where each row of a table has several labellers' votes, the row's number. Otherwise 0."""
 
     def take(self, rows: Ints | Flags) -> "Rows":
         return Rows._make(column[rows] for column in self)
@@ -79,7 +81,7 @@ class CrowdTable:
 
     def votes(self, seed: int) -> kernels.Votes:
         """A labeller's repeats of a vote count once, since they are not independent."""
-        rows, same = _sorted(self.rows, self.rows.a, self.rows.b)
+        rows, same, _ = _sorted(self.rows, self.rows.a * MAX_RESPONSES + self.rows.b)
         share = np.add.reduceat(rows.share, same.starts) / same.lengths
         ranked, sided = same.maximum(rows.ranked), same.maximum(rows.sided)
         a, b, labeller = (x[same.starts] for x in rows[:3])
@@ -92,10 +94,14 @@ class CrowdTable:
         indices = [x.astype(np.int32) for x in (a, b, labeller, hashes % kernels.PARTS)]
         return kernels.Votes(*_padded(*indices[:3], share, weight, sided * 1.0, length, indices[3]))
 
-    def opinions(self) -> tuple[kernels.Opinions, Ints]:
-        """Also returns each pair's two responses, in shape (2, pairs)."""
-        rows, same = _sorted(self.rows, *np.sort(self.rows[:2], axis=0))
-        in_order, pairs = rows.a < rows.b, equal_segments(_pair_key(rows.a, rows.b))
+    def opinions(self, by_task: bool) -> tuple[kernels.Opinions, Ints]:
+        """With `by_task`, a pair counts anew in each row of a table that has all labellers' votes.
+
+        Also returns each pair's two responses, in shape (2, pairs).
+        """
+        keys = _pair_key(self.rows.a, self.rows.b) * MAX_VOTES + self.rows.task * by_task
+        rows, same, pairs = _sorted(self.rows, keys)
+        in_order = rows.a < rows.b
         outcome = (1 + np.sign(0.5 - rows.share) * np.where(in_order, 1, -1)).astype(int)
         outcomes = np.bincount(3 * same.owner + outcome, minlength=3 * len(same)).reshape(-1, 3)
         by_people = ~self.is_judge[rows.labeller]
@@ -105,9 +111,8 @@ class CrowdTable:
         prompts = equal_segments(self.prompt[ends[0]])
         cluster = prompts.owner if len(prompts) > 1 else np.arange(len(pairs))
         by_row = pairs.owner[same.starts], rows.labeller[same.starts]
-        return kernels.Opinions(
-            *_padded(*by_row, outcomes / same.lengths[:, None], cluster, first)
-        ), ends
+        columns = _padded(*by_row, outcomes / same.lengths[:, None], cluster, first)
+        return kernels.Opinions(*columns), ends
 
     def ballots(self) -> Ints:
         """Each labeller's votes and rankings."""
@@ -177,6 +182,8 @@ def _rows(batch: Batch, unranked: Unranked) -> tuple[Texts, Rows]:
         first = segments.starts[votes.prompt]
         cast = _unsided(first + votes.a, first + votes.b, voters, votes.share, 0)
         cast.sided[:] = batch.a_first
+        if not (changes(votes.position) | changes(votes.prompt)).all():
+            cast.task[:] = np.unique(votes.position, return_inverse=True)[1]
         parts.append(cast.take((votes.weight > 0) & (votes.a != votes.b)))
     count = len(parts[-1].a)
     _check_size(count, MAX_VOTES, "votes on pairs")
@@ -196,7 +203,7 @@ def _rows(batch: Batch, unranked: Unranked) -> tuple[Texts, Rows]:
 
 
 def _unsided(a: Any, b: Any, labeller: Any, share: Any, ranked: int) -> Rows:
-    return Rows(a, b, labeller, share, np.full(len(a), ranked), np.zeros(len(a), bool))
+    return Rows(a, b, labeller, share, np.full(len(a), ranked), np.zeros(len(a), bool), 0 * a)
 
 
 def _responses(batch: Batch) -> pl.DataFrame:
@@ -272,11 +279,12 @@ def _pair_key(a: Ints, b: Ints) -> Ints:
     return keys
 
 
-def _sorted(rows: Rows, a: Ints, b: Ints) -> tuple[Rows, Segments]:
-    """The rows by `a`, `b` and labeller, and the runs in which all three are equal."""
-    keys = (a * MAX_RESPONSES + b) * MAX_LABELLERS + rows.labeller
+def _sorted(rows: Rows, keys: Ints) -> tuple[Rows, Segments, Segments]:
+    """The rows by key and labeller, the runs in which both are equal, and those of one key."""
+    _, rank, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    keys = rank * MAX_LABELLERS + rows.labeller
     order = keys.argsort()
-    return rows.take(order), equal_segments(keys[order])
+    return rows.take(order), equal_segments(keys[order]), Segments(counts)
 
 
 def _padded(*columns: Any) -> list[Any]:
