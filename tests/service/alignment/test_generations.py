@@ -9,12 +9,17 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
+from fastapi.testclient import TestClient
 from scipy import stats
 
 import nashduel_service
+from judge_server import Raw, embedding, fairly, judge_server, tokens
+from nashduel_service.api.app import create_app
+from nashduel_service.judges.settings import open_judge
 from nashduel_service.operations.diversity import ngrams
 from nashduel_service.operations.diversity.words import split_words
 from nashduel_service.schemas.generations import Difference
+from nashduel_service.schemas.settings import JudgeSettings
 
 TEA = ["Tea.", "I would go with tea.", "tea", "I prefer tea!"]
 SPLIT = {"responses": ["tea", "coffee"], "wins": [[0, 60], [40, 0]]}
@@ -368,3 +373,78 @@ def test_noveltybench(public_data):
         ours += nashduel_service.diversity(file).results["samples"].struct["classes"].to_list()
     assert stats.spearmanr(ours, theirs).statistic > 0.8
     assert np.reshape(ours, (2, -1)).mean(axis=1) == pytest.approx([1.83, 6.72], abs=0.7)
+
+
+DRINKS = ["Earl Grey, hot.", "A cup of tea.", "A cup of tea.", "Espresso."]
+
+
+@pytest.fixture
+def chat():
+    """A judge that knows Earl Grey for a tea, and prefers longer texts."""
+
+    def same_answer(body):
+        message = body["messages"][0]["content"]
+        if "give the same answer" not in message:
+            return None
+        server.questions += 1
+        if "Mystery" in message:
+            return Raw(400)
+        same = "Espresso" not in message and "coffee" not in message
+        return tokens({"A": -0.1 if same else -3, "B": -3 if same else -0.1})
+
+    with judge_server() as server:
+        server.screen, server.questions = same_answer, 0
+        yield server
+
+
+def test_a_chat_judge_finds_the_classes_and_their_target(chat):
+    client = TestClient(create_app(judge=open_judge(JudgeSettings(url=chat.url, name="m"))))
+
+    def ask(prompt, **options):
+        response = client.post("/v1/diversity", json={"prompts": [prompt], **options})
+        assert response.status_code == 200, response.text
+        return response.json()["results"][0], response.json()["summary"]["samples"]
+
+    by_words, _ = ask({"texts": DRINKS}, same_answer="words", audit=False)
+    assert (by_words["samples"]["partition"], chat.bodies) == ([0, 1, 1, 2], [])
+    result, summary = ask({"texts": DRINKS, "baseline_texts": DRINKS[::-1]})
+    assert (result["samples"]["partition"], summary["classed_by"]) == ([0, 0, 0, 1], "judge")
+    assert (chat.questions, result["comparison"]["baseline"]["classes"]) == (3, 2)
+    espresso = np.mean([fairly(DRINKS[3], text) for text in DRINKS[:3]])
+    assert result["target"] == pytest.approx([(1 - espresso) / 3] * 3 + [espresso])
+
+    result, summary = ask({"texts": ["Mystery", "mystery!", "Espresso."]}, audit=False)
+    assert (result["samples"]["partition"], summary["unjudged_pairs"]) == ([0, 0, 1], 2)
+    assert ask(SPLIT | {"samples": DRINKS})[0]["samples"]["matches"] == [0, 0, 0, -1]
+    before = chat.questions
+    ask({"texts": ANIMALS}, audit=False, max_pairs=5)
+    assert chat.questions - before == 5
+    too_many = {"prompts": [{"texts": list(map(str, range(99)))}], "audit": False}
+    assert "calls to the judge" in client.post("/v1/diversity", json=too_many).text
+
+
+def test_the_command_takes_a_chat_judge_from_its_flags_alone(chat, nashduel, save, monkeypatch):
+    file = save("prompt,response\n" + "".join(f'Drink?,"{x}"\n' for x in DRINKS))
+    flags = "--judge-url", chat.url, "--judge-model", "m", "--json"
+    for more, audited in (((), True), (["--no-audit"], False)):
+        (result,) = nashduel("diversity", file, *flags, *more).json()["results"]
+        assert result["samples"]["partition"] == [0, 0, 0, 1]
+        assert (result["diversity"]["kl"] is not None) == audited
+    votes = save("prompt,a,b,a_wins,b_wins\nDrink?,tea,coffee,60,40\n", "votes.csv")
+    (result,) = nashduel("diversity", votes, "--samples", file, *flags).json()["results"]
+    assert (result["samples"]["matches"], round(result["target"][0], 1)) == ([0, 0, 0, -1], 0.6)
+
+    monkeypatch.setenv("NASHDUEL_JUDGE_URL", chat.url)
+    assert (
+        nashduel("diversity", file, "--json").json()["summary"]["samples"]["classed_by"] == "words"
+    )
+
+
+def test_an_encoder_adds_the_vendi_score_of_embeddings(chat):
+    texts = [*DRINKS, "", ""]
+    frame = pl.DataFrame({"prompt": "Drink?", "response": texts})
+    answer = nashduel_service.diversity(frame, encoder_url=chat.url)
+    vectors = np.array([[*embedding(x), 0] if x else np.eye(7)[6] for x in texts])
+    expected = np.exp(stats.entropy(np.linalg.eigvalsh(vectors @ vectors.T).clip(0)))
+    assert answer.summary.samples.embedding_vendi.mean == pytest.approx(expected, 1e-5)
+    assert answer.summary.samples.classed_by == "encoder"

@@ -10,13 +10,13 @@ from nashduel_service.cli import flags
 from nashduel_service.cli.commands import computing, file_input, responses_input
 from nashduel_service.errors import InputError, quote
 from nashduel_service.schemas.diversity import DiversityOptions, DiversitySummary
-from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
+from nashduel_service.schemas.settings import JudgeSettings
 
 # 1 and 2 are taken by failures and bad input.
 _EXIT_STATUS = {"less_diverse": 3, "too_few_prompts": 4}
 
 
-@flags.with_flags(options=flags.option_flags(DiversityOptions), encoder=flags.ENCODER)
+@flags.with_flags(options=flags.option_flags(DiversityOptions), judge=flags.OPTIONAL_JUDGE)
 def diversity(
     *,
     file: Annotated[
@@ -53,8 +53,7 @@ def diversity(
     responses_column: flags.ResponsesColumns = None,
     encoding: flags.Encoding = "utf-8",
     cache_dir: flags.CacheDir = None,
-    model: flags.Model = None,
-    encoder: EncoderSettings,
+    judge: JudgeSettings,
 ) -> None:
     """How varied each prompt's samples or policy are, and how faithful to the preferences.
 
@@ -81,7 +80,6 @@ def diversity(
         data = file_input(file, column, outcome, encoding, progress)
         table = responses_input(responses, responses_column, encoding)
         roles = flags.roles("--samples-column", samples_column) or None
-        judge = JudgeSettings(model, encoder)
         scheduler = open_scheduler(judge, engine)
 
         progress("Reading")
@@ -104,7 +102,7 @@ def diversity(
         streamed.print_body()
     else:
         show("diversity", streamed.answer, source)
-        if scheduler:
+        if scheduler and options.get("audit", True) and not (samples and scheduler.judge.has_chat):
             name = quote(scheduler.judge.name)
             typer.echo(f"Responses were judged by {name}, in place of any votes.")
     # A gate must not pass because every prompt failed, and so nothing was compared.

@@ -9,7 +9,7 @@
 | `pooling`, `audit` | make a policy of the classes, and hold any policy to its target |
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from threading import Lock
@@ -22,7 +22,7 @@ from nashduel_service.data.batch import UNNAMED, Batch
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import JudgeDownError
-from nashduel_service.judges.scheduler import JudgeScheduler
+from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.models.encoder import Encoder
 from nashduel_service.operations import targets
@@ -30,7 +30,7 @@ from nashduel_service.operations.common import objectives
 from nashduel_service.operations.common.answer import Part
 from nashduel_service.operations.common.operation import Operation
 from nashduel_service.operations.diversity import audit, classifier
-from nashduel_service.operations.diversity.classifier import Classifier, Question
+from nashduel_service.operations.diversity.classifier import Budget, Classifier, Question
 from nashduel_service.operations.diversity.generations import Generations
 from nashduel_service.operations.diversity.ngrams import characters
 from nashduel_service.operations.diversity.pooling import CLASSES, ClassPooling, with_matched_counts
@@ -81,6 +81,7 @@ class Diversity(Operation[DiversityOptions]):
         chosen = bool(encoder.folder or encoder.url)
         equipped = replace(
             self,
+            scheduler=scheduler if scheduler and scheduler.judge.has_chat else None,
             encoder=_opener(encoder) if chosen or download else None,
             encoder_is_chosen=chosen,
             samples_are_joined=samples_are_joined,
@@ -115,7 +116,21 @@ class Diversity(Operation[DiversityOptions]):
         if not self.asks_judge(options):
             return cells, np.zeros(len(batch), np.int64)
         sets = SetsToMeasure.of(batch, options.audit)
-        return cells, classifier.count_questions(sets, sizes, options.max_pairs)
+        return cells, classifier.count_questions(sets, sizes, Budget.of(options))
+
+    def consulted(
+        self, batches: Iterable[Batch], options: DiversityOptions
+    ) -> Generator[PendingJudgement, None, Self]:
+        if not (self.scheduler and self.asks_judge(options)):
+            return self
+        asked = (
+            question
+            for batch in batches
+            for question in classifier.questions(
+                SetsToMeasure.of(batch, options.audit), batch.sizes, Budget.of(options)
+            )
+        )
+        return replace(self, verdicts=(yield from classifier.ask_judge(self.scheduler, asked)))
 
     def run(
         self, engine: Engine, batch: Batch, requests: Segments, options: DiversityOptions
@@ -139,7 +154,7 @@ class Diversity(Operation[DiversityOptions]):
         embeds = self.classed_by(options) == "encoder" and _has_samples(batch).any()
         encoder = self.encoder() if embeds and self.encoder else None
         try:
-            chosen = Classifier(encoder, self.verdicts, options.max_pairs)
+            chosen = Classifier(encoder, self.verdicts, Budget.of(options))
             return Generations(engine, batch, chosen, options.audit)
         except UpstreamError as error:
             raise JudgeDownError(f"the embeddings server gave {error.for_sender}") from None

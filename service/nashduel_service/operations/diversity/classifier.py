@@ -1,6 +1,6 @@
 """Decides which samples give the same answer: by their words, with an encoder, or by a judge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,11 +8,14 @@ import numpy as np
 
 from nashduel_service.data.tally import Grid
 from nashduel_service.engine.engine import Engine
+from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
+from nashduel_service.judges.template import Template
 from nashduel_service.models.encoder import Encoder, unit
 from nashduel_service.operations.diversity.equivalence import CERTAIN, PairsOfTexts
 from nashduel_service.operations.diversity.ngrams import Shared, count_shared
 from nashduel_service.operations.diversity.sets import SetsToMeasure, TextSets
 from nashduel_service.ragged import Floats, Ints, Segments, Texts
+from nashduel_service.schemas.options import Options
 
 Question = tuple[str, str, str]
 """A prompt, and two of its samples."""
@@ -49,6 +52,23 @@ _UNRELATED = (
 _LEAST_CHANCE = 1e-6
 
 
+class Budget(NamedTuple):
+    """The options that bound a set's questions, as they bound a prompt's comparisons."""
+
+    max_pairs: int | None = None
+    calls_per_response: float | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> "Budget":
+        return cls(options.max_pairs, options.calls_per_response)
+
+    def pairs(self, distinct: Any) -> Any:
+        most = np.minimum(
+            distinct * (self.calls_per_response or distinct), self.max_pairs or np.inf
+        )
+        return np.ceil(most).astype(np.int64)
+
+
 class Compared(NamedTuple):
     """Each prompt's texts against each other, as flat matrices."""
 
@@ -66,7 +86,7 @@ class Classifier:
     encoder: Encoder[Any] | None = None
     verdicts: Mapping[Question, float] = field(default_factory=dict)
     """From `ask_judge`. Words decide the pairs that have none."""
-    max_pairs: int | None = None
+    budget: Budget = field(default_factory=Budget)
 
     def compare(self, engine: Engine, sets: TextSets, responses: Ints | None = None) -> Compared:
         """With `responses`, so many of each set's texts are responses to match the others with."""
@@ -88,7 +108,7 @@ class Classifier:
     ) -> tuple[Floats, Ints]:
         chances = np.full(len(odds), np.nan)
         unjudged = np.zeros(len(sets.rows), np.int64)
-        for index, (a, b, asked) in enumerate(_pairs(sets, responses, self.max_pairs)):
+        for index, (a, b, asked) in enumerate(_pairs(sets, responses, self.budget)):
             said = np.array([self.verdicts[question] for question in asked], float)
             chances[grid.rows.starts[a] + grid.responses.place[b]] = said
             unjudged[index] = np.isnan(said).sum()
@@ -127,7 +147,7 @@ def _cosines(encoder: Encoder[Any], texts: Texts, groups: Segments) -> Floats:
 
 
 def _pairs(
-    sets: TextSets, responses: Ints | None, most: int | None
+    sets: TextSets, responses: Ints | None, budget: Budget
 ) -> Iterator[tuple[Ints, Ints, list[Question]]]:
     """For each set, the pairs to ask about: their indices among all texts, and their questions."""
     texts, is_first = sets.texts.values, sets.is_first
@@ -140,20 +160,20 @@ def _pairs(
             across = offered[a] & drawn[b] | drawn[a] & offered[b]
             a, b = a[across], b[across]
         # Neighbours come first, so that a limit spreads the pairs evenly over the texts.
-        chosen = (b - a).argsort(kind="stable")[:most]
+        chosen = (b - a).argsort(kind="stable")[: int(budget.pairs(len(firsts)))]
         a, b = firsts[a[chosen]], firsts[b[chosen]]
         yield a, b, [(sets.prompts[index], *pair) for pair in zip(texts[a], texts[b], strict=True)]
 
 
-def questions(sets: SetsToMeasure, sizes: Ints, most: int | None) -> Iterator[Question]:
+def questions(sets: SetsToMeasure, sizes: Ints, budget: Budget) -> Iterator[Question]:
     """All that `Classifier.compare` will look up. `sizes` are the batch's numbers of responses."""
     for own in sets:
         responses = sizes[own.rows] if own is sets.with_responses else None
-        for *_, asked in _pairs(own, responses, most):
+        for *_, asked in _pairs(own, responses, budget):
             yield from asked
 
 
-def count_questions(sets: SetsToMeasure, sizes: Ints, most: int | None) -> Ints:
+def count_questions(sets: SetsToMeasure, sizes: Ints, budget: Budget) -> Ints:
     """A bound on each prompt's `questions`, without listing them."""
     total = np.zeros(len(sizes), np.int64)
     for own in sets:
@@ -162,6 +182,15 @@ def count_questions(sets: SetsToMeasure, sizes: Ints, most: int | None) -> Ints:
         if own is sets.with_responses:
             pairs = np.minimum(pairs, sizes[own.rows] * (own.counts - sizes[own.rows]))
         # Without a limit, the pairs of a subset are asked anyway.
-        if most or own is not sets.thinned:
-            total[own.rows] += np.minimum(pairs, most) if most else pairs
+        if any(budget) or own is not sets.thinned:
+            total[own.rows] += np.minimum(pairs, budget.pairs(distinct))
     return total
+
+
+def ask_judge(
+    scheduler: JudgeScheduler, asked: Iterable[Question]
+) -> Generator[PendingJudgement, None, dict[Question, float]]:
+    """The chance of a yes to each question, and NaN where the judge gave no verdict."""
+    distinct = list(dict.fromkeys(asked))
+    chances = yield from scheduler.ask_question(Template.question(_SAME_ANSWER), distinct)
+    return dict(zip(distinct, chances.tolist(), strict=True))
