@@ -305,6 +305,3 @@ def listed_ballots(
     filled = np.full(whole.lengths.sum(), -np.inf)
     filled[whole.starts[ballots.owner] + local] = score
     return whole.lengths, responses.elements(owner), filled, owner
-
-
-_listed = listed_ballots

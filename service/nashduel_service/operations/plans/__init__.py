@@ -27,7 +27,6 @@ from nashduel_service.operations.plans.evidence import Evidence, Pairs, distinct
 from nashduel_service.operations.plans.forecast import (
     FEWEST_TRIALS,
     TRIAL_CELLS,
-    chance_of_leader,
     expectations,
 )
 from nashduel_service.ragged import Floats, Ints, Texts, equal_segments
@@ -40,7 +39,8 @@ from nashduel_service.schemas.plans import (
     PlanSummary,
 )
 
-_CELLS_A_CHUNK = 2**18
+_CELLS_A_CHUNK, _CELLS_LEFT_OVER = 2**18, 2**13
+_SECONDS_A_CELL = 1e-6
 _NEEDS = (
     needs.TAKES_SAMPLES,
     needs.distinct_names,
@@ -88,19 +88,23 @@ def make_plan(engine: Engine, options: PlanOptions, batches: Iterable[Batch]) ->
     prompts = np.flatnonzero(sizes > 1)
     if not len(prompts):
         raise InputError("no prompt has two different responses, so there is nothing to compare")
-    if sizes @ sizes <= COMPILATION_CELLS and sizes.max() <= 4 * np.median(sizes[prompts]):
+    cells = int(sizes @ sizes)
+    if cells <= COMPILATION_CELLS and sizes.max() <= 2 * np.median(sizes[prompts]):
         engine = engine.at_width(int(sizes.max()))
 
-    def select(wanted: Ints) -> Iterator[tuple[Ints, Evidence]]:
-        return ((x.index, Evidence.of(engine, options, x)) for x in _select(batches, wanted))
+    def select(wanted: Ints) -> Iterator[Evidence]:
+        for batch in _select(batches, wanted):
+            # A large job optimises at once, but not for the few prompts that are left over.
+            is_bulk = cells > COMPILATION_CELLS and batch.sizes @ batch.sizes > _CELLS_LEFT_OVER
+            own = engine.expecting(cells * _SECONDS_A_CELL) if is_bulk else engine
+            yield Evidence.of(own, options, batch)
 
     lots, sides, trials = np.random.default_rng(options.seed).spawn(3)
     with doing("Choosing the pairs"):
-        pairs, gains = allocate(select, prompts, options.budget, lots.random(len(sizes)))
+        pairs, gains, chance = allocate(select, prompts, options.budget, lots.random(len(sizes)))
         rows, most_repeats = _assign(partial(_select, batches), pairs, gains, options, sides)
     with doing("Forecasting"):
-        chance = np.concatenate([chance_of_leader(evidence) for _, evidence in select(prompts)])
-        expected = expectations(select, prompts, sizes[prompts], chance, pairs, trials)
+        expected = expectations(select, prompts, sizes[prompts], chance[prompts], pairs, trials)
     counts = {"prompts": len(prompts), "planned_prompts": len(np.unique(pairs.prompt))}
     counts |= {"budget": options.budget, "votes": len(rows), "most_repeats": most_repeats}
     return PlannedVotes(rows, PlanSummary.model_validate(counts | expected))
@@ -185,7 +189,8 @@ def _describe(
         sides.append(rows + row.reshape(2, -1))
         rows += len(used)
         cells = pl.DataFrame({"cell": own.cells(batch.sizes)})
-        known = voters(batch, labellers).join(cells, "cell").sort("labeller")
+        known = voters(batch, own.matrices(batch.sizes) > 0).sort("labeller")
+        known = known.filter(pl.col("labeller").is_in(labellers)) if labellers else known
         lists = known.group_by("cell").agg("labeller")
         voted.append(cells.join(lists, "cell", "left", maintain_order="left")["labeller"])
     return pl.concat(frames), np.concatenate(sides, axis=1), pl.concat(voted)

@@ -6,21 +6,23 @@ length, so there are few of them, and about twice the budget is ever planned.
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 import nashduel as nd
 from nashduel import planning
 from nashduel_service.data.hashing import bits, mix
 from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.plans.evidence import Evidence, Pairs, voters
 from nashduel_service.ragged import Floats, Ints, Segments, equal_segments
 from nashduel_service.schemas.plans import MAX_VOTES_A_PROMPT
 
-Select = Callable[[Ints], Iterable[tuple[Ints, Evidence]]]
-"""Gives some prompts a chunk at a time, each chunk with its prompts' numbers."""
+Select = Callable[[Ints], Iterable[Evidence]]
+"""Gives the prompts with these numbers, which are their places in the input, a chunk at a time."""
 
 _STEPS_A_CALL = 64
 _NEXT_PAIRS = partial(planning.next_pairs, steps=_STEPS_A_CALL)
@@ -28,8 +30,16 @@ _NEXT_PAIRS = partial(planning.next_pairs, steps=_STEPS_A_CALL)
 _FOR_FEWER_VOTES, _BY_LOT = 1e-3, 1e-9
 
 
-def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> tuple[Pairs, Floats]:
-    """The votes to collect, and their gains.
+class Allocation(NamedTuple):
+    pairs: Pairs
+    """Within a prompt, in the order in which they were chosen."""
+    gains: Floats
+    chance: Floats
+    """For each prompt's number, the chance today that its likeliest response is the best."""
+
+
+def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> Allocation:
+    """Choose the votes to collect.
 
     Args:
         select: Reads the prompts.
@@ -38,13 +48,14 @@ def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> tuple[
         lots: A random number in [0, 1) for each prompt's number.
     """
     pairs, gains = Pairs(*np.zeros((3, 0), np.int64)), np.zeros(0)
-    last = np.full(len(lots), np.inf)
+    last, chance = np.full(len(lots), np.inf), np.ones(len(lots))
     done = 0
     while len(prompts) and done < (most := min(budget, MAX_VOTES_A_PROMPT)):
         count = min(max(done, 2 * budget // len(prompts) - done, 2), most - done)
         parts: list[tuple[Any, ...]] = [(*pairs, gains)]
-        for numbers, evidence in select(prompts):
-            a, b, gain = _extend(evidence, pairs.of(numbers), count, lots[numbers]).T
+        extend = partial(_extend, pairs, count, lots)
+        for numbers, steps, leading in map_in_order(extend, select(prompts)):
+            (a, b, gain), chance[numbers] = steps.T, leading
             gain *= 1 + _FOR_FEWER_VOTES / (1 + done + np.arange(count))[:, None]
             # A vote is only of use together with those that were chosen before it.
             gain = np.minimum.accumulate(np.minimum(gain, last[numbers]))
@@ -59,21 +70,23 @@ def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> tuple[
         planned = equal_segments(pairs.prompt)
         prompts = pairs.prompt[planned.starts[planned.lengths == done]]
         prompts = prompts[last[prompts] > cut]
-    return pairs, gains
+    return Allocation(pairs, gains, chance)
 
 
-def _extend(evidence: Evidence, planned: Pairs, count: int, lots: Floats) -> Floats:
-    """Shape (prompts, count, 3): each further vote's two responses and its gain."""
+def _extend(
+    pairs: Pairs, count: int, lots: Floats, evidence: Evidence
+) -> tuple[Ints, Floats, Floats]:
+    """The prompts' numbers, their next `count` votes as (a, b, gain), and their `chance`."""
     batch, labellers = evidence.batch, evidence.options.labellers
-    sizes = batch.sizes
+    sizes, planned, lots = batch.sizes, pairs.of(batch.index), lots[batch.index]
     capacity = np.full(sizes @ sizes, float(len(labellers or ()) or MAX_VOTES_A_PROMPT))
     if labellers:
         # The kernel reads only the cells with a < b.
-        capacity -= np.bincount(voters(batch, labellers)["cell"], minlength=len(capacity))
+        theirs = voters(batch).filter(pl.col("labeller").is_in(labellers))
+        capacity -= np.bincount(theirs["cell"], minlength=len(capacity))
     vectors = {"priority": _BY_LOT * _lots_of_responses(lots, batch.responses.segments)}
     matrices = {"planned": planned.matrices(sizes), "capacity": capacity}
-    found: Floats = evidence.map(partial(_solve, evidence, count), None, vectors, matrices)
-    return found
+    return batch.index, *evidence.map(partial(_solve, evidence, count), None, vectors, matrices)
 
 
 def _lots_of_responses(lots: Floats, responses: Segments) -> Floats:
@@ -82,7 +95,9 @@ def _lots_of_responses(lots: Floats, responses: Segments) -> Floats:
     return np.asarray(mix(seeds) / 2.0**64)
 
 
-def _solve(evidence: Evidence, count: int, chunk: Chunk, posterior: nd.Posterior) -> Floats:
+def _solve(
+    evidence: Evidence, count: int, chunk: Chunk, posterior: nd.Posterior
+) -> tuple[Floats, Floats]:
     assert posterior.uncertainty is not None
     goal, real = evidence.options.goal, np.flatnonzero(chunk.mask[:, 0])
     focus = posterior.uncertainty.chance_best if goal == "winner" else posterior.target
@@ -108,4 +123,4 @@ def _solve(evidence: Evidence, count: int, chunk: Chunk, posterior: nd.Posterior
         planned = planned.copy()
         for sides in ((a, b), (b, a)):
             np.add.at(planned, (real[:, None], *sides), gain > 0)
-    return found
+    return found, np.max(posterior.uncertainty.chance_best, axis=1)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 import nashduel as nd
 from nashduel_service.data.batch import COPIES, Batch
+from nashduel_service.data.labellers import number_labellers
 from nashduel_service.data.tally import tally
 from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.engine import Engine
+from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.operations.common.padded import estimate_vectors
 from nashduel_service.ragged import Flags, Floats, Ints, Segments, equal_segments, spans
 from nashduel_service.schemas.estimates import EstimateOptions
@@ -100,26 +102,35 @@ def distinct(batch: Batch) -> Flags:
     return found
 
 
-def voters(batch: Batch, among: list[str] | None = None) -> pl.DataFrame:
-    """Who has voted on which pair: `labeller`, and the `cell` of the pair with a < b."""
-    parts = [pl.DataFrame(schema={"cell": pl.Int64, "labeller": pl.String})]
-    for pairs, names in _votes_on_pairs(batch):
+def voters(batch: Batch, wanted: Flags | None = None) -> pl.DataFrame:
+    """Who has voted on which pair: `labeller`, and the `cell` of the pair with a < b.
+
+    `wanted` marks the cells to look at; by default all.
+    """
+    names, labellers = number_labellers(batch)
+    found = [np.zeros(0, np.int64)]
+    for pairs, who in _votes_on_pairs(batch, labellers) if len(names) else ():
         ordered = Pairs(pairs.prompt, np.minimum(pairs.a, pairs.b), np.maximum(pairs.a, pairs.b))
-        part = pl.DataFrame({"cell": ordered.cells(batch.sizes), "labeller": names}).drop_nulls()
-        parts.append((part.filter(pl.col("labeller").is_in(among)) if among else part).unique())
-    return pl.concat(parts).unique()
+        cells = ordered.cells(batch.sizes)
+        kept = (who >= 0) & (True if wanted is None else wanted[cells])
+        found.append(np.unique(cells[kept] * len(names) + who[kept]))
+    cell, who = np.divmod(np.unique(np.concatenate(found)), max(len(names), 1))
+    named = pl.Series(names.tolist(), dtype=pl.String)
+    return pl.DataFrame({"cell": cell, "labeller": named.gather(who)})
 
 
-def _votes_on_pairs(batch: Batch) -> Iterator[tuple[Pairs, pl.Series]]:
-    if (votes := batch.votes) and votes.labeller is not None:
+def _votes_on_pairs(batch: Batch, labellers: list[Ints]) -> Iterator[tuple[Pairs, Ints]]:
+    """A ranking counts as a vote on each pair that it lists."""
+    if votes := batch.votes:
         cast = (votes.weight > 0) & (votes.a != votes.b)
-        names = pl.Series(votes.labeller[cast].tolist(), dtype=pl.String)
-        yield Pairs(votes.prompt, votes.a, votes.b).take(cast), names
-    for ranked in (x.take(~np.isnan(x.score)) for x in batch.ballots if x.labeller is not None):
-        names = pl.Series(ranked.labellers.tolist(), dtype=pl.String)
+        yield Pairs(votes.prompt, votes.a, votes.b).take(cast), labellers[0][cast]
+    for listed, everyone in zip(batch.ballots, labellers[1:], strict=True):
+        rated = ~np.isnan(listed.score)
+        ranked, who = listed.take(rated), everyone[rated]
         ballots = equal_segments(ranked.ballot)
         later = ballots.lengths[ballots.owner] - ballots.place - 1
         for gap in range(1, later.max(initial=0) + 1):
+            stop_if_abandoned()
             rows = np.flatnonzero(later >= gap)
-            pairs = Pairs(ranked.prompt[rows], ranked.response[rows], ranked.response[rows + gap])
-            yield pairs, names.gather(rows)
+            sides = ranked.response[rows], ranked.response[rows + gap]
+            yield Pairs(ranked.prompt[rows], *sides), who[rows]

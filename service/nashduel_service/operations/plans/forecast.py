@@ -19,8 +19,8 @@ from nashduel_service.schemas.estimates import CLEAR_WINNER
 from nashduel_service.schemas.plans import Forecast
 
 TRIAL_CELLS = 2**17
-"""The matrix cells of all trials, unless that leaves too few of them."""
-FEWEST_TRIALS, _MOST_TRIALS = 16, 2048
+"""The matrix cells of all trials, unless that leaves too few or the input is far larger."""
+FEWEST_TRIALS, _MOST_TRIALS = 16, 1024
 # With so many votes a pair, the posterior's target is that of the preferences themselves.
 _CENSUS = 1e4
 
@@ -29,11 +29,6 @@ class _Estimate(NamedTuple):
     chance: Floats
     """That each prompt's likeliest response is the best."""
     target: Floats
-
-
-def chance_of_leader(evidence: Evidence) -> Floats:
-    """The chance that each prompt's likeliest response is the best."""
-    return evidence.map(_estimate).chance
 
 
 def expectations(
@@ -50,11 +45,12 @@ def expectations(
         select: Reads the prompts.
         prompts: The numbers of those that have several responses.
         sizes: Each one's number of responses.
-        chance: Each one's `chance_of_leader`.
+        chance: For each, the chance today that its likeliest response is the best.
         pairs: The plan.
         rng: The source of all draws.
     """
-    trials = int(np.clip(TRIAL_CELLS // np.mean(sizes**2), FEWEST_TRIALS, _MOST_TRIALS))
+    cells = max(TRIAL_CELLS, sizes @ sizes // 4)
+    trials = int(np.clip(cells // np.mean(sizes**2), FEWEST_TRIALS, _MOST_TRIALS))
     planned, share = np.unique(pairs.prompt), len(pairs.prompt) / len(prompts)
     # With fewer votes than prompts, random votes reach that share of the prompts, with one each.
     start, at_random = _simulate(select, _sample(prompts, trials, rng), max(share, 1), rng)
@@ -91,7 +87,8 @@ def _simulate(
     totals = np.zeros((2, 3))
     # Each trial has a generator of its own, so that it does not matter which chunk it is in.
     generators = iter(rng.spawn(len(sample)))
-    for numbers, evidence in select(sample):
+    for evidence in select(sample):
+        numbers = evidence.batch.index
         own = [next(generators) for _ in numbers]
         sizes, responses = evidence.batch.sizes, evidence.batch.responses.segments
         noise = np.concatenate([x.standard_normal(n * n) for x, n in zip(own, sizes, strict=True)])

@@ -28,7 +28,10 @@ from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS, SAMPLE_LISTS
 
 _NAMES = ("name_a", "name_b")
 _OF_PAIRS = ("weight", "ranking", *_NAMES)
-PROMPT_FIELDS = {*FORMS, "responses", "rewards", "policy_logprobs", "counts", "embeddings"}
+PROMPT_FIELDS = {
+    *FORMS,
+    *("responses", "rewards", "policy_logprobs", "counts", "embeddings", "judge_scores"),
+}
 """Any of these marks a row as a whole prompt, unless a layout fits."""
 _HEADERS_SHOWN = 20
 _NEAREST_SHOWN = 2
