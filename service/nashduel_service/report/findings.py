@@ -17,7 +17,7 @@ from nashduel_service.schemas.misfit import LEVEL, MisfitTest
 
 LARGE_MISFIT = 5
 """In percentage points of a win rate."""
-FEW_VOTES_A_PAIR = 10
+FEW_VOTES_A_PAIR = 5
 
 _CANNOT_TELL = "These data cannot tell."
 _RIVALS_NAMED = 3
@@ -111,11 +111,8 @@ def _verdict(summary: AnalyzeSummary, fit: Fit) -> str:
 
 
 def _size(test: MisfitTest) -> str:
-    """Few votes show only a part of a misfit."""
-    if not (points := points_off(test)):
-        return "under 1 percentage point"
-    size = counted(points, "percentage point")
-    return f"{size} or more" if has_few_votes(test) else f"about {size}"
+    points = points_off(test)
+    return f"about {counted(points, 'percentage point')}" if points else "under 1 percentage point"
 
 
 def _about_test(test: MisfitTest, fit: Fit) -> Iterator[str]:

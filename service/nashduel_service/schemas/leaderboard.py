@@ -6,7 +6,7 @@ from pydantic import Field
 
 from nashduel_service.schemas.misfit import MisfitTest
 from nashduel_service.schemas.options import Options, Parameters, Unranked, refuse
-from nashduel_service.schemas.results import HowRead, Schema
+from nashduel_service.schemas.results import DroppedLabellers, HowRead, Schema
 
 POSITION = "position"
 # With 2,000 items, these fill the largest compiled size.
@@ -45,12 +45,15 @@ class LeaderboardOptions(Parameters):
     seed: int = Field(0, ge=0, lt=2**32, description="Of everything that is resampled.")
     misfit: bool = Field(True, description="Test whether the misfit is real.")
     unranked: Unranked = Options.model_fields["unranked"]  # type: ignore[assignment]
+    drop_flagged: bool = Options.model_fields["drop_flagged"]  # type: ignore[assignment]
 
     def check(self) -> None:
         if self.model == "plackett-luce":
             self.refuse_unused(["ties", "position"], "plackett-luce")
         if self.intervals != "bootstrap":
             self.refuse_unused(["resamples"], self.intervals, "remove it, or choose the bootstrap")
+        if self.drop_flagged and self.covariates:
+            refuse("drop_flagged", "covariates follow every vote; leave those labellers out first")
         self.check_covariates(list(self.covariates))
 
     def check_covariates(self, names: list[str]) -> None:
@@ -144,4 +147,6 @@ class Leaderboard(Schema):
     """What the ratings are adjusted for."""
     fit: LeaderboardFit
     """What the ratings rest on, and how well they describe the votes."""
+    dropped_labellers: DroppedLabellers = None
+    """With `drop_flagged`, those whose votes were left out."""
     input: HowRead = None

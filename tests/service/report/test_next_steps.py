@@ -25,8 +25,7 @@ def votes(header, won, lost):
 
 
 def printed_command(out):
-    (command,) = re.findall(r"^  (nashduel .*)$", out, re.MULTILINE)
-    return command
+    return re.findall(r"^  (nashduel .*)$", out, re.MULTILINE)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +50,7 @@ def test_a_shell_reads_a_name_as_it_is(name):
         (votes("prompt,response_a,response_b", 90, 10), [], "--objective nash --format sft -o"),
         (votes("prompt,response_a,response_b", 21, 20), [], "--format reward -o train.jsonl"),
         (votes("prompt_id,response_a,response_b", 21, 20), [], "-o targets.parquet"),
-        ("prompt,chosen,rejected\nDrink?,tea,gin\n", [], "-o "),
+        ("prompt,chosen,rejected\nDrink?,tea,gin\n", [], "--goal target --budget 20 -o pairs.csv"),
     ],
 )
 def test_the_next_command_runs(nashduel, save, tmp_path, content, flags, ending):

@@ -12,6 +12,9 @@ def finding(found: Finding) -> Paragraphs:
     yield Group(found.question, heading(found.verdict))
     if found.reasons:
         yield Group(*found.reasons)
-    for step in found.steps:
+    for number, step in enumerate(found.steps):
         # A segment is never wrapped, so the command can be copied.
-        yield Group(f"Next: {step.why}", Segments([Segment(f"  {' '.join(step.words)}\n")]))
+        yield Group(
+            f"{'Also' if number else 'Next'}: {step.why}",
+            Segments([Segment(f"  {' '.join(step.words)}\n")]),
+        )

@@ -14,32 +14,23 @@ from nashduel_service.cli.render.text import plain_console, printable
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import of_leaderboard
+from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.report.rows import LOTTERY_KEY, RANGE_KEY, Rating, leading_rows
 from nashduel_service.report.text import abridge, counted, interval, number
 from nashduel_service.schemas.leaderboard import Coefficient, Item, Leaderboard
 
-_ITEM_HEADERS = (
-    "Rank",
-    "Rank\nrange",
-    "Name",
-    "Rating",
-    "95% interval",
-    "Nash\nshare",
-    "Support",
-    "Votes",
-)
+_RATING_HEADERS = ("Rating", "95% interval", "Nash\nshare", "Support", "Votes")
+_ITEM_HEADERS = ("Rank", "Rank\nrange", "Name", *_RATING_HEADERS)
 _COEFFICIENT_HEADERS = ("Name", "Log-odds", "Standard error", "95% interval")
 _NAME_LENGTH = 60
 
 
-def show_leaderboard(
-    board: Leaderboard, source: Source, flags: Mapping[str, Any] | None = None
-) -> None:
+def show_leaderboard(board: Leaderboard, source: Source, flags: Mapping[str, Any]) -> None:
     """`flags` are the running command's parameters, from which the next command is written."""
     console = plain_console()
     names = [item.name for item in board.items]
     labels = dict(zip(names, map(printable, abridge(names, _NAME_LENGTH)), strict=True))
-    steps = after_leaderboard(board, source, Invocation(flags)) if flags else []
+    steps = after_leaderboard(board, source, Invocation(flags))
     for paragraph in finding(of_leaderboard(board, labels.__getitem__)._replace(steps=steps)):
         console.print(paragraph, crop=False)
         console.print()
@@ -92,4 +83,5 @@ def how_ranked(board: Leaderboard, source: Source) -> Iterator[str]:
         yield f"{fit.votes:,.0f} votes or rankings. Intervals: {fit.intervals}{clusters}."
     if fit.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {fit.dropped_rows:,}."
+    yield from about_dropped(board.dropped_labellers)
     yield how_read(source)

@@ -9,15 +9,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.layouts.identity import holds_text, kind_of
-from nashduel_service.readers.layouts.roles import TEXT_HEADERS, Selection
+from nashduel_service.readers.layouts.recognise import JUDGE_OUTPUT
+from nashduel_service.readers.layouts.roles import PEOPLE, TEXT_HEADERS, Selection, plain
 from nashduel_service.readers.layouts.unused import suspect
 from nashduel_service.readers.sources import Source
-from nashduel_service.report.findings import Fit, Step
+from nashduel_service.report.findings import Fit, Step, has_few_votes
 from nashduel_service.schemas.analysis import AnalyzeSummary
 from nashduel_service.schemas.estimates import EstimateOptions
 from nashduel_service.schemas.leaderboard import Leaderboard
+from nashduel_service.schemas.plans import MAX_PLANNED_RESPONSES
 
 _READING = ("column", "outcome", "encoding")
 _ESTIMATING = (
@@ -26,6 +29,7 @@ _ESTIMATING = (
     *("encoder_dir", "encoder_url", "encoder_model", *EstimateOptions.model_fields),
 )
 _NOT_REPEATED = {"file", "output", "report", "as_json", "cache_dir"}
+_PLANNED_A_PROMPT, _MOST_PLANNED = 20, 1000
 _PATHS = ("responses", "model", "encoder_dir")
 
 
@@ -53,8 +57,6 @@ class Invocation:
         files = [STANDARD_INPUT if _is_piped(x) else self._path(x) for x in self._files]
         if STANDARD_INPUT in files:
             why += " Pipe the same input into it."
-        elif self.for_page:
-            why += " Run it in the folder that holds the data."
         names = [name for name in self.flags if name not in _NOT_REPEATED]
         kept = (x for name in names if keeping is None or name in keeping for x in self._flag(name))
         return Step(why, [*map(shell_word, ("nashduel", command, *files, *kept, *words))])
@@ -125,29 +127,60 @@ def shell_word(text: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
-def after_analysis(summary: AnalyzeSummary, source: Source, ran: Invocation) -> list[Step]:
-    fit = Fit.of_analysis(summary)
+def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step]:
+    """The step that the verdict calls for, and at most one more."""
+    summary = answer.summary
+    assert isinstance(summary, AnalyzeSummary)
+    fit, test = Fit.of_analysis(summary), summary.misfit
     if not summary.prompts:
         return []
     if fit is Fit.UNTESTED and not ran.flags.get("model"):
         return [ran.step("Test whether the misfit is more than chance.", "analyze", "--misfit")]
     # The other commands would refuse a saved request's options for `analyze`.
     if not source.options.keys() <= EstimateOptions.model_fields.keys():
-        output = ran.new_file("results", ".parquet")
         why = "Write each prompt's Nash policy and preference-matching target."
-        return [ran.step(why, "analyze", "-o", output)]
-    if fit in (Fit.POOR, Fit.CYCLES) or (fit is Fit.UNTESTED and summary.with_cycle):
-        why = "Train towards the Nash policy, which no response beats and needs no reward model."
-        return [_train(why, source, ran, "sft", ["tau", "psi"], "--objective", "nash")]
+        return [ran.step(why, "analyze", "-o", ran.new_file("results", ".parquet"))]
     if fit is Fit.UNKNOWN:
-        why = (
-            "To find out, have several people compare three or more responses to each prompt. "
-            "Until then, this shows how sure each prompt's winner is."
-        )
-        output = ran.new_file("targets", ".parquet")
-        return [ran.step(why, "targets", "-o", output, keeping=_ESTIMATING)]
-    why = "The misfit seen here is no reason to avoid a reward model."
-    return [_train(why, source, ran, "reward", ["prior"])]
+        why = "To find out, have several people compare three or more responses to each prompt."
+        return _plan(why, answer, source, ran) or [_targets(why, ran, _ESTIMATING)]
+
+    more = _labellers(source, ran)
+    if fit in (Fit.POOR, Fit.CYCLES) or (fit is Fit.UNTESTED and summary.with_cycle):
+        why = "Train towards the Nash policy, which no response beats. It needs no reward model."
+        return [_train(why, source, ran, "sft", ["tau", "psi"], "--objective", "nash"), *more]
+    if not more and test and has_few_votes(test):
+        more = _plan("To be surer, collect more votes.", answer, source, ran)
+    why = "Nothing here is a reason to avoid a reward model."
+    return [_train(why, source, ran, "reward", ["prior"]), *more]
+
+
+def _plan(why: str, answer: Answer, source: Source, ran: Invocation) -> list[Step]:
+    """No step for an input that `plan` might refuse. In a table, prompts have distinct ids."""
+    summary = answer.summary
+    columns: list[Any] = [part.columns["responses"] for part in answer.parts]
+    widest = max(column.segments.lengths.max(initial=0) for column in columns)
+    has_votes = source.columns and source.layout != JUDGE_OUTPUT.name and not ran.flags.get("model")
+    if not has_votes or summary.failed or not 2 <= widest <= MAX_PLANNED_RESPONSES:
+        return []
+    budget = min(_MOST_PLANNED, _PLANNED_A_PROMPT * summary.prompts)
+    why += f" This lists the {budget:,} votes that would help most."
+    words = "--goal", "target", "--budget", str(budget), "-o", ran.new_file("pairs", ".csv")
+    return [ran.step(why, "plan", *words, keeping=[*_READING, "unranked", "spread", "means"])]
+
+
+def _labellers(source: Source, ran: Invocation) -> list[Step]:
+    headers = [source.columns.get("labeller", ""), *source.summary.unused_columns]
+    names_people = not {*map(plain, PEOPLE)}.isdisjoint(map(plain, headers))
+    if not names_people or ran.flags.get("drop_flagged") or ran.flags.get("model"):
+        return []
+    why = "See whether the disagreement comes from careless labellers, or from groups that differ."
+    return [ran.step(why, "labellers", keeping=[*_READING, "unranked"])]
+
+
+def _targets(why: str, ran: Invocation, keeping: Collection[str], *words: str) -> Step:
+    why += " This writes the share of each response to train towards."
+    output = ran.new_file("targets", ".parquet")
+    return ran.step(why, "targets", *words, "-o", output, keeping=keeping)
 
 
 def _train(
@@ -155,9 +188,7 @@ def _train(
 ) -> Step:
     keeping = [*_ESTIMATING, *options]
     if not _can_export(source):
-        why += " This writes the share of each response to train towards."
-        output = ran.new_file("targets", ".parquet")
-        return ran.step(why, "targets", *words, "-o", output, keeping=keeping)
+        return _targets(why, ran, keeping, *words)
     why += f" This writes a file for TRL's {'SFT' if trainer == 'sft' else trainer} trainer."
     output = ran.new_file("train", ".jsonl")
     return ran.step(why, "export", *words, "--format", trainer, "-o", output, keeping=keeping)

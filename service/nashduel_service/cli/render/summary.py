@@ -10,6 +10,7 @@ from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.layouts.roles import ROLES, plain
 from nashduel_service.readers.sources import Source
+from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.report.text import percent
 from nashduel_service.schemas.analysis import AnalyzeSummary, VoteSummary
 
@@ -25,10 +26,10 @@ _FINDINGS = {
 def show(
     operation: str, answer: Answer, source: Source, flags: Mapping[str, Any] | None = None
 ) -> None:
-    """`flags` are the running command's parameters, from which the next command is written."""
+    """`flags` are the running command's parameters, from which an analysis writes the next."""
     console = plain_console()
     if isinstance(answer.summary, AnalyzeSummary):
-        steps = after_analysis(answer.summary, source, Invocation(flags)) if flags else []
+        steps = after_analysis(answer, source, Invocation(flags)) if flags else []
         found = analysis.analysis(answer, steps)
     else:
         found = _FINDINGS.get(operation, _totals)(answer)
@@ -74,6 +75,7 @@ def notes(answer: Answer, source: Source) -> Iterable[str]:
     yield how_read(source)
     if source.columns and "prompt" not in source.columns:
         yield "All rows are one prompt. If a column names the prompts, add --column prompt=NAME."
+    yield from about_dropped(summary.dropped_labellers)
     if summary.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {summary.dropped_rows:,}."
     if conventional := getattr(summary, "conventional", 0):
