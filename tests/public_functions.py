@@ -77,6 +77,7 @@ COVERED_BY_OTHERS = [
     *_names("leaderboard", "estimate sandwich bootstrap intervals ranks shrink"),
 ]
 ON_THE_HOST = [
+    *_names("labellers", "fit assess predict agreement compare"),
     *["layout", "sampling.rejection_sample"],
     *_names("leaderboard", "estimate_in_steps sandwich_in_steps bootstrap_in_steps"),
     *_names("simulate.theory", "winner_probability winner_limit winner_exponent"),

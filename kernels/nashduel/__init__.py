@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nashduel import (
     diversity,
+    labellers,
     leaderboard,
     losses,
     mirror,
@@ -53,6 +54,7 @@ __all__ = [
     "diversity",
     "exploitability",
     "hodge",
+    "labellers",
     "layout",
     "leaderboard",
     "losses",

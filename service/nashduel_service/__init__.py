@@ -19,6 +19,7 @@ __all__ = [
     "diversity",
     "export",
     "inspect",
+    "labellers",
     "leaderboard",
     "nash",
     "plan",

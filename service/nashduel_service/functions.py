@@ -27,6 +27,7 @@ from nashduel_service.schemas.docstrings import (
 )
 from nashduel_service.schemas.export import ExportOptions, ExportSummary, Format
 from nashduel_service.schemas.input import Inspection
+from nashduel_service.schemas.labellers import Labeller, Labellers, LabellersOptions
 from nashduel_service.schemas.leaderboard import Item, Leaderboard, LeaderboardOptions
 from nashduel_service.schemas.options import Parameters, Unranked
 from nashduel_service.schemas.payoffs import PayoffChecks, PayoffChecksRequest
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from nashduel_service.judges.scheduler import JudgeScheduler
     from nashduel_service.library import Input
     from nashduel_service.operations.common.answer import Answer
+    from nashduel_service.operations.labellers.results import LabellersAnswer
     from nashduel_service.operations.leaderboard.results import LeaderboardAnswer
     from nashduel_service.planning import PlanAnswer
     from nashduel_service.training import Training
@@ -60,6 +62,7 @@ class Keywords(TypedDict, total=False):
     calls_per_response: float | None
     panel: list[dict[str, Any]] | None
     on_error: Literal["fail", "report"] | None
+    drop_flagged: bool | None
     columns: Columns | None
     outcomes: Outcomes | None
     encoding: str
@@ -326,6 +329,41 @@ def preferences(data: object, **shared: Unpack[EstimateKeywords]) -> Answer:
 
 
 @_documents(
+    LabellersOptions,
+    section(
+        "Returns Labellers",
+        describe_result(Labellers) | _HOW_READ | {"results": "The labellers as a Polars frame."},
+    )
+    + section("Each labeller has", describe_result(Labeller)),
+    judge="A second table, of a model's verdicts on the same prompts, to score against the people.",
+    judge_columns="Like `columns`, for that table.",
+)
+def labellers(
+    data: object,
+    *,
+    judge: object = None,
+    judge_columns: Columns | None = None,
+    judge_labellers: list[str] | None = None,
+    max_groups: int | None = None,
+    seed: int | None = None,
+    unranked: Unranked | None = None,
+    columns: Columns | None = None,
+    outcomes: Outcomes | None = None,
+    encoding: str = "utf-8",
+) -> LabellersAnswer:
+    """Tell careless labellers from a consistent minority, and score a judge against them."""
+    arguments = locals()
+    options = _given(LabellersOptions, arguments)
+    require_full_package("labellers()")
+    from nashduel_service.engine.engine import shared_engine
+    from nashduel_service.library import study_on
+
+    people = _input(arguments)
+    verdicts = _input(arguments | {"data": judge, "columns": judge_columns})
+    return study_on(shared_engine(), people, options, None if judge is None else verdicts)[0]
+
+
+@_documents(
     LeaderboardOptions,
     section(
         "Returns a Leaderboard",
@@ -347,6 +385,7 @@ def leaderboard(
     seed: int | None = None,
     misfit: bool | None = None,
     unranked: Unranked | None = None,
+    drop_flagged: bool | None = None,
     covariates: str | Sequence[str] = (),
     cluster: str | None = None,
     columns: Columns | None = None,
@@ -464,6 +503,7 @@ def train(
     rank: int | None = None,
     out_of_fold: bool | None = None,
     encoder_tokens: int | None = None,
+    drop_flagged: bool | None = None,
     columns: Columns | None = None,
     outcomes: Outcomes | None = None,
     encoding: str = "utf-8",

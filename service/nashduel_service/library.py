@@ -17,16 +17,20 @@ from nashduel_service.judges.files import NEEDS_TEXTS, open_for, without_votes
 from nashduel_service.judges.scheduler import JudgeScheduler
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation
+from nashduel_service.operations.labellers import LABELLERS, find_flagged, pool_crowd
+from nashduel_service.operations.labellers.results import LabellersAnswer
 from nashduel_service.operations.leaderboard import LEADERBOARD
 from nashduel_service.operations.leaderboard.results import LeaderboardAnswer
 from nashduel_service.pipeline import Job
 from nashduel_service.readers.blocks import ReadOptions
+from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.layouts.roles import ColumnNames, Outcomes, Purpose, Selection
 from nashduel_service.readers.pool_tables import extra_roles, pool_table
 from nashduel_service.readers.shards import Shards
 from nashduel_service.readers.sources import LazyChunk, Source
+from nashduel_service.schemas.labellers import LabellersOptions
 from nashduel_service.schemas.leaderboard import LeaderboardOptions
-from nashduel_service.schemas.options import Options, Parameters, refuse
+from nashduel_service.schemas.options import Options, Parameters, Unranked, refuse
 
 OptionsT = TypeVar("OptionsT", bound=Parameters)
 
@@ -107,6 +111,12 @@ def stream_on(
     with data.named_in_errors():
         source = open_for(scheduler.judge, data.shards, data.reading) if scheduler else data.open()
     parsed = _parse(operation.schema.options, options, source, data)
+    if parsed.drop_flagged:
+        if scheduler:
+            refuse("drop_flagged", "the model's verdicts replace the votes; remove one of the two")
+        data = without_flagged(engine, data, parsed.unranked)
+        with data.named_in_errors():
+            source = data.open()
     tables: list[ResponseTable | SampleTable] = []
     if responses:
         tables.append(read_responses(responses, parsed.on_error == "report"))
@@ -135,6 +145,8 @@ def _answers(
             pipeline.run(job, reads), partial(data.progress, "Judging")
         ):
             answer.summary.input = source.summary
+            if job.options.drop_flagged:
+                answer.summary.dropped_labellers = sorted(data.without_labellers)
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
         for table in tables:
             table.warn_of_unused(source.summary.warn)
@@ -159,13 +171,18 @@ def rank_on(
     cluster: str | None,
 ) -> tuple[LeaderboardAnswer, Source, Pool]:
     """`covariates` and `cluster` name columns."""
-    columns = {**data.columns, **extra_roles(covariates, cluster)}
+    given, columns = data, {**data.columns, **extra_roles(covariates, cluster)}
     data = replace(data, columns=columns, purpose="leaderboard")
     with data.named_in_errors():
         source = data.open()
     parsed = _parse(LeaderboardOptions, options, source, data)
     parsed.check_covariates(list(covariates))
+    dropped = None
+    if parsed.drop_flagged:
+        dropped = sorted(without_flagged(engine, given, parsed.unranked).without_labellers)
+        data = replace(data, without_labellers=frozenset(dropped))
     with data.named_in_errors():
+        source = data.open() if dropped else source
         if table := source.table():
             pool = pool_table(*table, parsed.unranked, covariates)
         elif covariates or cluster:
@@ -175,7 +192,43 @@ def rank_on(
         (board,) = pipeline.blocking(
             pipeline.run_whole(engine, LEADERBOARD, parsed, lambda: pool, None)
         )
-        return board.model_copy(update={"input": source.summary}), source, pool
+        read = {"input": source.summary, "dropped_labellers": dropped}
+        return board.model_copy(update=read), source, pool
+
+
+def study_on(
+    engine: Engine, data: Input, options: Mapping[str, Any], judge: Input | None = None
+) -> tuple[LabellersAnswer, Source]:
+    """Study the labellers of `data`. `judge` has a model's verdicts on the same prompts."""
+    prompts, source = _read_labelled(data)
+    parsed, verdicts = _parse(LabellersOptions, options, source, data), None
+    if judge:
+        with _with_its_own_flag("--judge-column"):
+            verdicts, _ = _read_labelled(judge)
+    with data.named_in_errors():
+        table = pool_crowd(parsed, prompts, verdicts)
+    del prompts, verdicts
+    (answer,) = pipeline.blocking(
+        pipeline.run_whole(engine, LABELLERS, parsed, lambda: table, None)
+    )
+    return answer.model_copy(update={"input": source.summary}), source
+
+
+def without_flagged(engine: Engine, data: Input, unranked: Unranked = "skip") -> Input:
+    """`data`, to be read again as if it lacked the rows of those whom `labellers` flags."""
+    if isinstance(data.data, Iterator) or any(
+        str(path) == STANDARD_INPUT or path.is_fifo() for path in data.shards.files
+    ):
+        refuse("drop_flagged", "reads the input twice, and a stream cannot be; save it to a file")
+    prompts, _ = _read_labelled(replace(data, purpose="votes", keeps_texts=False), report=True)
+    return replace(data, without_labellers=frozenset(find_flagged(engine, prompts, unranked)))
+
+
+def _read_labelled(data: Input, report: bool = False) -> tuple[Validated, Source]:
+    data = replace(data, keeps_labellers=True)
+    with data.named_in_errors():
+        source = data.open()
+        return source.whole(report), source
 
 
 def _parse(
@@ -191,7 +244,7 @@ def _parse(
 
 
 def read_responses(responses: Input, report: bool) -> ResponseTable:
-    with responses.named_in_errors(), _with_its_own_flag():
+    with responses.named_in_errors(), _with_its_own_flag("--responses-column"):
         source = responses.open()
         if source.layout != "responses":
             raise InputError(
@@ -211,9 +264,9 @@ def read_samples(field: str, data: Input) -> SampleTable:
 
 
 @contextmanager
-def _with_its_own_flag() -> Iterator[None]:
+def _with_its_own_flag(flag: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        message = error.fault.message.replace(" --column ", " --responses-column ")
+        message = error.fault.message.replace(" --column ", f" {flag} ")
         raise InputError(replace(error.fault, message=message), error.source) from None

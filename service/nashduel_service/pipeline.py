@@ -22,6 +22,7 @@ from nashduel_service.activity import doing
 from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.budget import VALUES_KEPT, Cost, ballot_lengths, check_limit, costs_of
+from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.spool import Spool
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import COMPILATION_CELLS, width_for
@@ -37,6 +38,7 @@ from nashduel_service.operations.common.answer import Answer, Part
 from nashduel_service.operations.common.operation import Operation, WholeOperation
 from nashduel_service.operations.common.panel import with_preferences
 from nashduel_service.operations.common.prior import with_learned_prior
+from nashduel_service.operations.labellers import find_flagged
 from nashduel_service.ragged import Segments
 from nashduel_service.schemas.options import Options, Parameters
 from nashduel_service.schemas.results import Summary
@@ -69,6 +71,8 @@ class Job:
     extra_needs: Sequence[needs.Need] = ()
     encode: Callable[[Answer], Any] = lambda answer: answer
     """Applied to each answer on the thread that solved it. The pipeline yields its result."""
+    dropped_labellers: list[str] | None = None
+    """Those whom `drop_flagged` has left out of a request."""
 
     @property
     def reports_errors(self) -> bool:
@@ -133,6 +137,10 @@ def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -
     """The steps after `admit`. A request's `chunks` must allow more than one iteration."""
     with ExitStack() as stack:
         options: Any = job.options
+        if options.drop_flagged and job.limits:  # a file has been read without them
+            whole = Validated.concatenate(list(chunks))
+            whole, dropped = _drop_flagged(job.engine, whole, options, job.limits)
+            job, chunks = replace(job, dropped_labellers=dropped), [whole]
         if job.learns_prior:
             # A file may be a pipe, so it is read once and its chunks wait on disk.
             chunks = chunks if job.limits else stack.enter_context(closing(Spool(chunks)))
@@ -159,21 +167,25 @@ def run_whole(
 
     `read` gives validated prompts, a table that is already pooled, or None if there is no input.
     """
-    data = read()
+    data, dropped = read(), None
     if isinstance(data, Validated) and operation.pool:
         if limits:
             (counting,) = costs_of(data.batch, Segments.whole(len(data.batch)))
             counting.check(limits)
             yield counting
+            if getattr(options, "drop_flagged", False):
+                data, dropped = _drop_flagged(engine, data, options, limits)
+                left = data.batch.voted | data.batch.has("probabilities")
+                data = data._replace(batch=data.batch.select(left.nonzero()[0]))
         data = operation.pool(options, data)
     if limits:
-        items = len(data.names) if operation.pool else 0
+        items = len(getattr(data, "names", ()))
         cost = Cost(cells=operation.cost(options, data, limits.matrix_cells), responses=items)
         cost.check(limits, field=None)
         yield cost
     with doing("Solving"):
         result = operation.run(engine, options, data)
-    yield result
+    yield result if dropped is None else result.model_copy(update={"dropped_labellers": dropped})
 
 
 def blocking(steps: Steps, progress: Callable[[float], None] = lambda _: None) -> Iterator[Any]:
@@ -186,6 +198,14 @@ def blocking(steps: Steps, progress: Callable[[float], None] = lambda _: None) -
                     progress(1 - len(step.awaited) / asked)
             elif not isinstance(step, Cost):
                 yield step
+
+
+def _drop_flagged(
+    engine: Engine, prompts: Validated, options: Any, limits: Limits
+) -> tuple[Validated, list[str]]:
+    """A request's prompts without the flagged labellers' votes, and those labellers' names."""
+    names = find_flagged(engine, prompts, options.unranked, limits.matrix_cells)
+    return prompts._replace(batch=without_labellers(prompts.batch, names)), names
 
 
 def _admit_in_turn(
@@ -286,7 +306,7 @@ def _solve(job: Job, judgement: Judgement, prompts: Validated) -> Any:
 
     parts, (first, *others) = zip(*map(solve, prompts.batch.split(_CELLS_A_BATCH)), strict=True)
     summary = sum(others, first)
-    summary.failed = len(prompts.faults)
+    summary.failed, summary.dropped_labellers = len(prompts.faults), job.dropped_labellers
     summary.dropped_rows += prompts.dropped_rows
     answer = Answer(parts, prompts.faults, summary, operation.tabulate)
     if operation.test_together and job.tests_misfit:

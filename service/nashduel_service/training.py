@@ -11,8 +11,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from nashduel import models
+from nashduel_service.engine.engine import shared_engine
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.library import Input
+from nashduel_service.library import Input, without_flagged
 from nashduel_service.models import saved
 from nashduel_service.models.columns import Columns
 from nashduel_service.models.destination import check_folder, draft_of_folder
@@ -25,6 +26,7 @@ from nashduel_service.models.validation import Evaluation, Split, SplitBy, measu
 from nashduel_service.ragged import Flags
 from nashduel_service.readers.sources import Source
 from nashduel_service.schemas.input import InputSummary
+from nashduel_service.schemas.results import DroppedLabellers
 from nashduel_service.schemas.settings import EncoderSettings
 from nashduel_service.schemas.training import Kind, TrainOptions
 
@@ -50,6 +52,7 @@ class Training(Outcome):
     prompt_dimensions: int
     prompts: int
     dropped_rows: int
+    dropped_labellers: DroppedLabellers = None
     input: InputSummary
 
     def to_json(self) -> bytes:
@@ -61,9 +64,8 @@ def read(data: Input) -> tuple[Examples, Source]:
     data = replace(data, purpose="train")
     columns = Columns(data.reading.selection)
     with data.named_in_errors():
-        source = Source(
-            columns.read(data.shards, data.reading), len(data.shards.files), by_text=True
-        )
+        blocks, files = columns.read(data.shards, data.reading), len(data.shards.files)
+        source = Source(blocks, files, by_text=True, without_labellers=data.without_labellers)
         return read_examples(source, columns), source
 
 
@@ -88,6 +90,8 @@ def train_on(
     """
     options = TrainOptions.parse(given)
     check_folder(folder)
+    if options.drop_flagged:
+        data = without_flagged(shared_engine(), data)
     examples, source = read(data)
     with data.named_in_errors():
         parts = split(
@@ -118,6 +122,7 @@ def train_on(
         prompt_dimensions=shape.prompt_dimensions,
         prompts=int(examples.group.max()) + 1,
         dropped_rows=examples.dropped_rows,
+        dropped_labellers=sorted(data.without_labellers) if options.drop_flagged else None,
         input=source.summary,
     )
     with draft_of_folder(folder) as draft:

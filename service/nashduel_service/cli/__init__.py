@@ -19,6 +19,7 @@ import typer
 from nashduel_service.cli.commands.export import export
 from nashduel_service.cli.commands.inspect import inspect
 from nashduel_service.cli.commands.judge import judge
+from nashduel_service.cli.commands.labellers import labellers
 from nashduel_service.cli.commands.leaderboard import leaderboard
 from nashduel_service.cli.commands.operations import COMMANDS
 from nashduel_service.cli.commands.plan import plan
@@ -37,7 +38,8 @@ app = typer.Typer(
 )
 for name, command in COMMANDS.items():
     app.command(name)(command)
-for command in (export, inspect, leaderboard, plan, simulate, train, judge, serve, openapi):
+_OTHERS = export, inspect, labellers, plan, leaderboard, simulate, train, judge, serve, openapi
+for command in _OTHERS:
     app.command()(command)
 
 

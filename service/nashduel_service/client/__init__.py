@@ -6,6 +6,7 @@ from nashduel_service.client.retries import ServiceError, UnavailableError
 from nashduel_service.client.schema import Prompt
 from nashduel_service.client.transport import AsyncTransport, SyncTransport
 from nashduel_service.errors import InputError
+from nashduel_service.schemas.labellers import Labellers, LabellersOptions
 from nashduel_service.schemas.leaderboard import Leaderboard, LeaderboardOptions
 from nashduel_service.schemas.payoffs import PayoffChecks, PayoffChecksRequest
 from nashduel_service.schemas.plans import Plan, PlanOptions
@@ -28,6 +29,13 @@ class _Endpoints:
     rewards = PostPrompts(s.RewardRequest, s.RewardAnswer)
     diversity = PostPrompts(s.DiversityRequest, s.DiversityAnswer)
     preferences = PostPrompts(s.PreferenceRequest, s.PreferenceAnswer)
+    labellers = Post(
+        s.LabellersRequest,
+        s.Labellers,
+        LabellersOptions,
+        Labellers,
+        "Who voted: agreement, skill and biases, flags for the careless, and groups of taste.",
+    )
     leaderboard = Post(
         s.LeaderboardRequest,
         s.Leaderboard,

@@ -7,6 +7,7 @@ from nashduel_service.operations.analyze import ANALYZE
 from nashduel_service.operations.bradley_terry import BRADLEY_TERRY
 from nashduel_service.operations.common.operation import Operation, WholeOperation
 from nashduel_service.operations.diversity import DIVERSITY
+from nashduel_service.operations.labellers import LABELLERS
 from nashduel_service.operations.leaderboard import LEADERBOARD
 from nashduel_service.operations.nash import NASH
 from nashduel_service.operations.payoff_checks import PAYOFF_CHECKS
@@ -36,6 +37,7 @@ OPERATIONS: Mapping[str, Operation[Any]] = {
 WHOLE_OPERATIONS: Mapping[str, WholeOperation[Any]] = {
     "simulations": SIMULATIONS,
     "leaderboard": LEADERBOARD,
+    "labellers": LABELLERS,
     "payoff-checks": PAYOFF_CHECKS,
     "plans": PLANS,
 }

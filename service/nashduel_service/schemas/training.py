@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from nashduel_service.schemas.options import Parameters
+from nashduel_service.schemas.options import Options, Parameters
 
 Kind = Literal["reward", "preference"]
 FEWEST_TOKENS, MOST_TOKENS = 16, 2**15
@@ -31,3 +31,4 @@ class TrainOptions(Parameters):
         le=MOST_TOKENS,
         description="The most that the encoder reads at once.",
     )
+    drop_flagged: bool = Options.model_fields["drop_flagged"]  # type: ignore[assignment]

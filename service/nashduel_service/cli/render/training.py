@@ -9,6 +9,7 @@ from nashduel_service.cli.render.summary import how_read
 from nashduel_service.cli.render.text import heading, plain_console, printable, table
 from nashduel_service.models.validation import Evaluation
 from nashduel_service.readers.sources import Source
+from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.training import Training
 
 _EPOCHS_A_LINE = 5
@@ -78,4 +79,5 @@ def _notes(training: Training, final: Evaluation, source: Source) -> Iterator[st
         yield f"Pairs that the encoder cannot tell apart: {training.indistinguishable_pairs:,}."
     if dropped := training.dropped_rows:
         yield f"Rows dropped, as self-comparisons or for having no value: {dropped:,}."
+    yield from about_dropped(training.dropped_labellers)
     yield how_read(source)
