@@ -33,15 +33,17 @@ DIFFERENTIABLE = [
     *_names("targets", "preference_matching conditional pmo rlhf psi_po"),
     *_names("targets", "shaped_rewards worst_case_rewards"),
     *_names("rewards", "win_rate preference_matching nash_rs nash_rs_group nash_rs_opponents"),
-    *_names("diversity", "spread distance win_rate vendi matching audit"),
+    *_names("diversity", "spread distance win_rate vendi similarity_vendi matching audit"),
 ]
 SOLVERS = [
     *["preferences", "nash", "solve_game", "bradley_terry", "hodge", "mirror_descent"],
     *["posterior", "misfit.noise_floor", "rewards.complete"],
     *_names("planning", "next_pairs draw_preferences"),
+    *_names("diversity", "overlap coverage"),
 ]
 DISCRETE = [
     *["reachable", "shortest_cycle", "sampling.keys", "sampling.sample", "simulate.measure"],
+    "diversity.classes",
     *_names("misfit", "reshuffle_votes reshuffle_rankings"),
 ]
 BATCHED = DIFFERENTIABLE + SOLVERS + DISCRETE
@@ -126,6 +128,9 @@ def arguments_of(name, batch, n):
         "noise": margin,
         "wins": random.integers(1, 9, (batch, n, n)) * pairs,
         "embeddings": np.where(mask[..., None], random.normal(size=(batch, n, 3)), np.nan),
+        "similarity": np.where(pairs, np.eye(n) + 0.3 * (margin + margin.mT), np.nan),
+        "log_odds": p - 0.5,
+        "counts": random.integers(0, 3, (batch, n, 4)),
         "key": jax.random.key(0),
         "ids": np.arange(batch, dtype=np.uint32),
         "order": order,
@@ -136,6 +141,8 @@ def arguments_of(name, batch, n):
         "duels": lb.Duels(items[:2], np.ones(batch), np.ones(batch, int), np.ones((1, batch))),
         "rankings": lb.Rankings(items, items % 3, np.ones(batch, int)),
     }
+    if name == "diversity.coverage":
+        values["weights"] = random.uniform(size=(batch, 2, n, 4))
     if name == "mirror_descent":
         del values["key"]  # for one method alone
     return {x: values[x] for x in inspect.signature(CASES[name]).parameters if x in values}

@@ -101,6 +101,10 @@ _ARGUMENTS = {
     "responses": "A second table with one row a response, and its reward, policy_logprob or "
     "reference_logprob.",
     "responses_columns": "Like `columns`, for that table.",
+    "baseline": "Another checkpoint's samples, to compare with: a path or a frame.",
+    "samples": "Samples to audit, where `data` has the votes: a path or a frame.",
+    "samples_columns": "Like `columns`, for those two. A baseline beside samples in `data` is "
+    "read with `columns` by default.",
     "model": "A folder from `train`, which judges the data's texts in place of its votes.",
     "encoder_dir": "A folder with tokenizer.json and model.onnx, in place of the hub's encoder.",
     "encoder_url": "An embeddings server, as http://host/v1, in place of the hub's encoder.",
@@ -310,6 +314,12 @@ def rewards(
 def diversity(
     data: object,
     *,
+    baseline: object = None,
+    samples: object = None,
+    samples_columns: Columns | None = None,
+    same_answer: Literal["auto", "words", "encoder", "judge"] | None = None,
+    audit: bool | None = None,
+    tolerance: float | None = None,
     objective: Objective | None = None,
     alpha: float | None = None,
     log_alpha: float | None = None,
@@ -318,8 +328,17 @@ def diversity(
     psi: str | Mapping[str, Any] | None = None,
     **shared: Unpack[FitKeywords],
 ) -> Answer:
-    """How varied each prompt's policy is, and how faithful it and the rewards are to the votes."""
-    return _run(catalogue.DIVERSITY, locals() | shared)
+    """How varied each prompt's samples or policy are, and how faithful to the preferences."""
+    arguments = locals() | shared
+    require_full_package("the operation diversity")
+    from nashduel_service.library import diversity_on
+
+    engine, given, table, judge = _open(arguments)
+    options, joined = _given(catalogue.DIVERSITY.options, arguments), (baseline, samples)
+    answers, _ = diversity_on(
+        engine, given, options, table, judge, _encoder(arguments), *joined, samples_columns
+    )
+    return reduce(add, answers)
 
 
 @_documents_operation(catalogue.PREFERENCES)

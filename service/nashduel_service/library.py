@@ -17,6 +17,7 @@ from nashduel_service.judges.files import NEEDS_TEXTS, open_for, without_votes
 from nashduel_service.judges.scheduler import JudgeScheduler
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation
+from nashduel_service.operations.diversity import DIVERSITY
 from nashduel_service.operations.labellers import LABELLERS, find_flagged, pool_crowd
 from nashduel_service.operations.labellers.results import LabellersAnswer
 from nashduel_service.operations.leaderboard import LEADERBOARD
@@ -31,6 +32,7 @@ from nashduel_service.readers.sources import LazyChunk, Source
 from nashduel_service.schemas.labellers import LabellersOptions
 from nashduel_service.schemas.leaderboard import LeaderboardOptions
 from nashduel_service.schemas.options import Options, Parameters, Unranked, refuse
+from nashduel_service.schemas.settings import EncoderSettings
 
 OptionsT = TypeVar("OptionsT", bound=Parameters)
 
@@ -124,6 +126,33 @@ def stream_on(
     for table in tables:
         source.summary.warnings += table.warnings
     return _answers(file_job(engine, operation, parsed, scheduler), data, source, tables), source
+
+
+def diversity_on(
+    engine: Engine,
+    data: Input,
+    options: Mapping[str, Any],
+    responses: Input | None,
+    scheduler: JudgeScheduler | None,
+    encoder: EncoderSettings,
+    baseline: object = None,
+    samples: object = None,
+    samples_columns: ColumnNames | None = None,
+) -> tuple[Iterator[Answer], Source]:
+    """`stream_on` for `diversity`. `baseline` and `samples` are paths or frames of samples.
+
+    They are read with `samples_columns` or, if `data` holds samples too, with its columns.
+    """
+    columns = samples_columns or (data.columns if samples is None else {})
+    given = {"baseline_texts": baseline, "samples": samples}
+    joined = {name: Input(x, columns, data.encoding) for name, x in given.items() if x is not None}
+    operation = DIVERSITY.using(scheduler, encoder, samples_are_joined=samples is not None)
+    # A table of responses is joined by name, and samples are only numbered.
+    data = replace(data, samples=responses is None and samples is None)
+    # Beside votes and a file of samples, a chat judge only says which response a sample gives.
+    ranks = options.get("audit", True) and not (samples is not None and operation.scheduler)
+    judge = scheduler if ranks else None
+    return stream_on(engine, operation, data, options, responses, judge, joined)
 
 
 def file_job(

@@ -116,9 +116,10 @@ def admit(job: Job, prompts: Validated) -> Validated:
     required = job.operation.needs(job.options)
     longest = job.limits.text_length if job.limits else None
     lists_refused = "refused" in job.operation.vectors
-    prompts = judging.take(
-        job.judge, prompts, job.options, required, report, longest, lists_refused
-    )
+    if job.operation.judges_responses(job.options):
+        prompts = judging.take(
+            job.judge, prompts, job.options, required, report, longest, lists_refused
+        )
     return needs.require(prompts, [*job.extra_needs, *required], report)
 
 
@@ -130,7 +131,11 @@ def costs(job: Job, batch: Batch, requests: Segments) -> list[Cost]:
     if batch.for_judge.any():
         work += judging.work(job.judge, options)
         judge_calls = judging.calls(job.judge, batch, options)
-    return costs_of(batch, requests, work, drawn_bytes, judge_calls)
+    found = costs_of(batch, requests, work, drawn_bytes, judge_calls)
+    if own := operation.own_cost(batch, options):
+        cells, calls = (np.bincount(requests.owner, x, len(requests)).tolist() for x in own)
+        found = [x + Cost(n, judge_calls=k) for x, n, k in zip(found, cells, calls, strict=True)]
+    return found
 
 
 def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -> Steps:
@@ -152,7 +157,8 @@ def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -
 
         for group in _judged_together(job, chunks):
             judgement = yield from ask_judges(job.judge, group, options)
-            solve = partial(_solve, job, judgement)
+            operation = yield from job.operation.consulted((x.batch for x in group), options)
+            solve = partial(_solve, replace(job, operation=operation), judgement)
             yield from map_in_order(solve, group, parallel and not job.operation.watch)
 
 
@@ -286,7 +292,7 @@ def _check_limits(
 
 def _judged_together(job: Job, chunks: Iterable[Validated]) -> Iterable[Iterable[Validated]]:
     """A request's queries all go out at once. A file's go a few at a time, to bound the memory."""
-    if job.limits or not job.judge or job.tests_misfit:
+    if job.limits or job.tests_misfit or not (job.judge or job.operation.asks_judge(job.options)):
         return [chunks]
     return ([part] for chunk in chunks for part in chunk.split(_CELLS_A_JUDGEMENT))
 

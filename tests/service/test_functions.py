@@ -49,7 +49,8 @@ def keywords_of(function):
 def test_the_keywords_are_the_options(name):
     function, (options, others) = getattr(nashduel_service, name), EXPECTED[name]
     parameters = keywords_of(function)
-    assert parameters.keys() == options.model_fields.keys() | others
+    joined = {"baseline", "samples", "samples_columns"} if name == "diversity" else set()
+    assert parameters.keys() == options.model_fields.keys() | others | joined
     assert all(f"\n    {argument}: " in function.__doc__ for argument in parameters)
     for option, field in options.model_fields.items():
         # Any other default would override a saved request.

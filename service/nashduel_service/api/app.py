@@ -23,7 +23,8 @@ from nashduel_service.judges.panel import Panel
 from nashduel_service.judges.scheduler import JudgeScheduler
 from nashduel_service.judges.stores import Cache
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
-from nashduel_service.schemas.settings import JUDGE_CACHE_BYTES, Limits
+from nashduel_service.operations.diversity import DIVERSITY
+from nashduel_service.schemas.settings import JUDGE_CACHE_BYTES, EncoderSettings, Limits
 
 
 def create_app(
@@ -33,6 +34,7 @@ def create_app(
     judge: Panel | None = None,
     judge_cache_bytes: int = JUDGE_CACHE_BYTES,
     engine: Engine | None = None,
+    encoder: EncoderSettings | None = None,
 ) -> FastAPI:
     """Without `keys` anyone is served, and without `readiness` it is ready at once."""
     engine, scheduler = engine or shared_engine(), None
@@ -41,7 +43,8 @@ def create_app(
         scheduler = JudgeScheduler(judge, Cache(judge_cache_bytes), limits.judge_calls_in_flight)
         metrics.watch(scheduler)
     admission, published, intakes = Admission(limits, metrics), OpenApiBuilder(), {}
-    for name, operation in OPERATIONS.items():
+    diversity = DIVERSITY.using(scheduler, encoder or EncoderSettings(), download=False)
+    for name, operation in {**OPERATIONS, "diversity": diversity}.items():
         intakes[name] = operation_intake(engine, operation, admission, scheduler)
         published.add_operation(name, operation)
     for name, whole in WHOLE_OPERATIONS.items():

@@ -144,7 +144,7 @@ class SmallRequest(Task):
         except InputError as error:
             return InputError(error.fault)
         pool, width = _pool_for(cost), _width(cost)
-        batchable = pool == "small" and not faults and not cost.judged
+        batchable = pool == "small" and not faults and not (cost.judged or cost.judge_calls)
         if batchable and width == COMMON_WIDTH:
             return None
         own = batch.select(np.arange(rows.start, rows.stop))

@@ -21,6 +21,7 @@ from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation, WholeOperation
+from nashduel_service.operations.diversity import DIVERSITY
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.schemas.settings import ServiceSettings
 
@@ -56,7 +57,7 @@ def run_steps(steps: list[Step], pause: Step = lambda: None) -> None:
 
 def _run_operation(engine: Engine, operation: Operation[Any], responses: int) -> None:
     examples = list(map(_options_of, operation.examples.values())) or [{}]
-    for prompts in _batches(responses):
+    for prompts in _batches(responses, operation is DIVERSITY):
         batch = read_prompts(list(map(msgspec.json.encode, prompts)), report=False)
         for given in [*examples, *operation.warm_options]:
             options = operation.schema.options.parse(given)
@@ -65,7 +66,7 @@ def _run_operation(engine: Engine, operation: Operation[Any], responses: int) ->
                 list(pipeline.run_admitted(job, [batch]))
 
 
-def _batches(n: int) -> Iterator[list[dict[str, Any]]]:
+def _batches(n: int, samples: bool) -> Iterator[list[dict[str, Any]]]:
     """Batches that between them take each path through the operations."""
     policy = {"policy": [1 / n] * n}
     rewards = policy | {"rewards": [0.0] * n}
@@ -78,6 +79,8 @@ def _batches(n: int) -> Iterator[list[dict[str, Any]]]:
         {"probabilities": games[0].tolist(), **policy},
         {"probabilities": games[1].tolist(), **rewards},
     ]
+    if samples:
+        yield [{"texts": [f"sample {number}" for number in range(n)]}]
 
 
 def _run_examples(engine: Engine, operation: WholeOperation[Any]) -> None:

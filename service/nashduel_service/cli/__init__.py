@@ -16,6 +16,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from nashduel_service.cli.commands.diversity import diversity
 from nashduel_service.cli.commands.export import export
 from nashduel_service.cli.commands.inspect import inspect
 from nashduel_service.cli.commands.judge import judge
@@ -36,7 +37,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in COMMANDS.items():
+for name, command in (COMMANDS | {"diversity": diversity}).items():
     app.command(name)(command)
 _OTHERS = export, inspect, labellers, plan, leaderboard, simulate, train, judge, serve, openapi
 for command in _OTHERS:

@@ -169,7 +169,11 @@ def option_flags(
 
 
 def setting_flags(
-    settings: type, prefix: str = "", panel: str | None = None, **nested: FlagGroup
+    settings: type,
+    prefix: str = "",
+    panel: str | None = None,
+    variables: bool = True,
+    **nested: FlagGroup,
 ) -> FlagGroup:
     """A flag and a variable for each field of a dataclass. The command gets an instance.
 
@@ -185,7 +189,7 @@ def setting_flags(
         )
         flags[name] = flag_name, _ = flag.name or prefix + name, flag.once
         option = typer.Option(
-            envvar=f"NASHDUEL_{flag_name.upper()}",
+            envvar=f"NASHDUEL_{flag_name.upper()}" if variables else None,
             help=flag.help or described[name],
             min=flag.min,
             max=flag.max,
@@ -234,3 +238,5 @@ def _value(values: Mapping[str, Any], name: str, once: bool) -> Any:
 
 ENCODER = setting_flags(EncoderSettings, "encoder_", "Encoder")
 JUDGE = setting_flags(JudgeSettings, "judge_", "Judge", encoder=ENCODER)
+# For a command that can do without a judge, which a service's variables must not give it.
+OPTIONAL_JUDGE = setting_flags(JudgeSettings, "judge_", "Judge", False, encoder=ENCODER)

@@ -71,6 +71,7 @@ class _Options(TypedDict):
     calls_per_response: NotRequired[float | None]
     panel: NotRequired[Array[PanelJudge] | None]
     on_error: NotRequired[Literal["fail", "report"]]
+    drop_flagged: NotRequired[bool]
 
 
 class _EstimateOptions(_Options):
@@ -290,6 +291,7 @@ class _Summary(TypedDict):
     failed: int
     dropped_rows: int
     panel: NotRequired[PanelSummary | None]
+    dropped_labellers: NotRequired[list[str] | None]
 
 
 class _EstimateSummary(_Summary):
@@ -772,6 +774,7 @@ class LeaderboardRequest(TypedDict):
     seed: NotRequired[int]
     misfit: NotRequired[bool]
     unranked: NotRequired[Literal["skip", "last"]]
+    drop_flagged: NotRequired[bool]
     prompts: Array[Prompt]
 
 
@@ -821,6 +824,96 @@ class Leaderboard(TypedDict):
     items: list[Item]
     covariates: list[Coefficient]
     fit: LeaderboardFit
+    dropped_labellers: NotRequired[list[str] | None]
+
+
+class LabellersRequest(TypedDict):
+    max_groups: NotRequired[int]
+    judge_labellers: NotRequired[Array[str]]
+    seed: NotRequired[int]
+    unranked: NotRequired[Literal["skip", "last"]]
+    prompts: Array[Prompt]
+
+
+class Labeller(TypedDict):
+    name: str
+    votes: int
+    agreement: float | None
+    ties: float
+    skill: float | None
+    skill_lower: float | None
+    skill_upper: float | None
+    side_bias: float | None
+    side_bias_lower: float | None
+    side_bias_upper: float | None
+    length_bias: float | None
+    length_bias_lower: float | None
+    length_bias_upper: float | None
+    flags: list[Literal["random", "side_bias", "length_bias"]]
+    status: Literal["flagged", "attentive", "contrary", "undecided"]
+    group: int | None
+
+
+class Group(TypedDict):
+    share: float
+    labellers: int
+
+
+class Agreement(TypedDict):
+    alpha: float | None
+    lower: float | None
+    upper: float | None
+    pairs: int
+    alpha_without_flagged: float | None
+
+
+class DividingPrompt(TypedDict):
+    prompt: str
+    a: str
+    b: str
+    preferences: list[float]
+    votes: list[float]
+
+
+class Rate(TypedDict):
+    value: float
+    lower: float | None
+    upper: float | None
+
+
+class Mistake(TypedDict):
+    prompt: str
+    preferred: str
+    other: str
+    votes_for: float
+    votes_against: float
+
+
+class JudgeScore(TypedDict):
+    name: str
+    votes: float
+    agreement: Rate | None
+    people: Rate | None
+    ceiling: Rate | None
+    difference: Rate | None
+    group_agreement: list[Rate | None]
+    as_labeller: Labeller
+    mistakes: list[Mistake]
+
+
+class CrowdFit(TypedDict):
+    votes: int
+    log_losses: list[float]
+    notes: list[str]
+
+
+class Labellers(TypedDict):
+    labellers: list[Labeller]
+    groups: list[Group]
+    agreement: Agreement
+    dividing_prompts: list[DividingPrompt]
+    judges: list[JudgeScore]
+    fit: CrowdFit
 
 
 class PayoffChecksRequest(TypedDict):

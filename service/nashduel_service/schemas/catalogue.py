@@ -72,7 +72,7 @@ REWARDS = OperationSchema(
 )
 DIVERSITY = OperationSchema(
     "diversity",
-    "How varied each prompt's policy is, and how faithful it and the rewards are to the votes.",
+    "How varied each prompt's samples or policy are, and how faithful to the preferences.",
     diversity.DiversityOptions,
     diversity.DiversityResult,
     diversity.DiversitySummary,

@@ -1,8 +1,8 @@
 """What an operation is made of, and how it is computed on a batch of prompts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -68,6 +68,23 @@ class Operation(Generic[OptionsT]):
     """With the option `misfit`, adds to the answer a test of all the input's prompts at once."""
     watch: Callable[[Engine, Batch, Tally, Columns], None] | None = None
     """Sees each batch with its results, as a report needs to."""
+
+    def judges_responses(self, options: OptionsT) -> bool:
+        """Whether a judge, if there is one, should compare the responses."""
+        return True
+
+    def asks_judge(self, options: OptionsT) -> bool:
+        """Whether it has questions of its own for a judge, which `consulted` asks."""
+        return False
+
+    def consulted(self, batches: Iterable[Batch], options: OptionsT) -> Generator[Any, None, Self]:
+        """Yields what to wait for, and returns the operation with the answers for these batches."""
+        yield from ()
+        return self
+
+    def own_cost(self, batch: Batch, options: OptionsT) -> tuple[Floats, Ints] | None:
+        """Each prompt's matrix cells and judge's calls for any work beside its preferences."""
+        return None
 
     def run(
         self, engine: Engine, batch: Batch, requests: Segments, options: OptionsT
