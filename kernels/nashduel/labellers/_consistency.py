@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from nashduel.labellers._mixture import Crowd, probabilities
 from nashduel.labellers._votes import Votes, add_at, broadcasting, take
@@ -19,9 +20,10 @@ from nashduel.labellers._votes import Votes, add_at, broadcasting, take
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-# The prior: that any suspect has a taste; if so, what share of them do, and their mean z-score.
-_ANY_TASTE = 0.3
-_SHARES, _STRENGTHS = np.meshgrid([0.1, 0.25, 0.5, 0.9], [1.0, 2.0, 3.0, 5.0])
+# The prior: that any suspect has a taste; if so, what share of them have it; and the correlation
+# that it gives to two votes on one response, which is 0.13 for standard normal rewards.
+_ANY_TASTE = 0.2
+_SHARES, _CORRELATIONS = np.meshgrid([0.1, 0.2, 0.35, 0.5, 0.8], [0.08, 0.13, 0.2])
 
 
 @broadcasting
@@ -35,16 +37,28 @@ def chance_of_taste(votes: Votes, cells: Int[Array, "2 v"], crowd: Crowd) -> Flo
         cells: A number below 2v for each vote's labeller and `a`, and for its labeller and `b`.
         crowd: The fit, whose predictions are taken out first.
     """
-    z, tested = _agreement(votes, cells, crowd)
-    share, strength = _SHARES.reshape(-1, 1), _STRENGTHS.reshape(-1, 1)
-    log_odds = jnp.log(share / (1 - share)) + tested * strength * (z - strength / 2)
+    (shared, own), (shared_variance, own_variance) = _agreement(votes, cells, crowd)
+    share, correlation = _SHARES.reshape(-1, 1), _CORRELATIONS.reshape(-1, 1)
+
+    def evidence(found: Array, variance: Array, slope: ArrayLike) -> Array:
+        """The log likelihood ratio of a normal sum, whose mean is `slope * variance` and not 0."""
+        return slope * (found - slope * variance / 2)
+
+    # Under a taste, a product of two residuals has a mean of a quarter of their correlation, and
+    # a variance of about a sixteenth. Where votes barely overlap, the prior therefore stays.
+    log_odds = jnp.log(share / (1 - share)) + evidence(own, own_variance, 4 * correlation)
+    log_odds += evidence(shared, shared_variance, 4 * correlation * share)
     log_factors = (jnp.log1p(-share) + jax.nn.softplus(log_odds)).sum(axis=1)
     nobody = np.log((1 - _ANY_TASTE) / _ANY_TASTE * share.size)
     return jax.nn.softmax(jnp.append(log_factors, nobody))[:-1] @ jax.nn.sigmoid(log_odds)
 
 
 def _agreement(votes: Votes, cells: Array, crowd: Crowd) -> tuple[Array, Array]:
-    """A z-score of each labeller's agreement with themselves and the rest, and who has one."""
+    """Each labeller's sums of products of residuals, with the rest and with themselves.
+
+    Returns:
+        The two sums, and their variances if the votes are random. Each has shape (2, k).
+    """
     residual = votes.share - probabilities(votes, crowd, take(crowd.fold, votes.labeller))
 
     def net_wins(ends: Array, size: int, weight: Array) -> Array:
@@ -65,7 +79,4 @@ def _agreement(votes: Votes, cells: Array, crowd: Crowd) -> tuple[Array, Array]:
     alone = weight * (votes.weight == 1)
     own, own_variance = sums(net_wins(cells, cells.size, alone) - 2 * alone * residual, alone)
     # In `own`, each product of two votes is counted from both ends.
-    variances = jnp.stack([variance, 2 * own_variance])
-    tests = (variances > 1e-9).sum(axis=0)
-    z = (jnp.stack([shared, own]) / jnp.sqrt(variances + 1e-9)).sum(axis=0)
-    return z / jnp.sqrt(jnp.maximum(tests, 1)), tests > 0
+    return jnp.stack([shared, own / 2]), jnp.stack([variance, own_variance / 2])

@@ -18,6 +18,8 @@ FALSE_DISCOVERY_RATE = 0.05
 _MOST_DOUBT = np.array([[0.4], [0.1], [0.1]])
 # To flag a minority is the worse mistake, so a smaller chance of that holds a flag back.
 _MOST_TASTE = 0.1
+# And less still once some suspect probably has a taste, since the rest may then share it.
+_MOST_TASTE_IN_A_MINORITY = 0.02
 # A bias that this share of the labellers have, and this many, may be a taste.
 _CAMP_SHARE, _CAMP_SIZE = 0.15, 3
 _LEAST_PADDING = 2**12
@@ -84,7 +86,8 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     spared[SIDE] = fixed_sides & _in_a_camp(side, voters)
     spared[LENGTH] = _in_a_camp(length, voters)
     if (suspect[SKILL] & voters).any():
-        spared[SKILL] = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call) > _MOST_TASTE
+        taste = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call)
+        spared[SKILL] = taste > (_MOST_TASTE_IN_A_MINORITY if taste.max() > 0.5 else _MOST_TASTE)
     spared &= suspect & voters
 
     flags = discoveries(np.where(suspect & voters & ~spared, doubt, np.nan))
@@ -128,4 +131,4 @@ def _chance_of_taste(votes: Votes, fitted: Fit, suspect: Any, call: Call) -> Any
     theirs = Votes._make(np.pad(x[rows], (0, size - len(rows))) for x in votes)
     keys = np.stack([theirs.a, theirs.b]) + theirs.labeller * np.int64(len(fitted.crowd.rewards))
     cells = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
-    return call(chance_of_taste, theirs, cells, fitted.crowd)
+    return call(chance_of_taste, theirs, cells, fitted.crowd) * suspect

@@ -17,7 +17,7 @@ _TOLERANCE = 0.01
 # Fewer votes than this are too few to test on one part, so more parts are held out in turn.
 _FEW_VOTES = 2**14
 # Another group must make the held-out votes 20 times as likely, and pass `Score.loyalty`.
-_LEAST_GAIN, _LEAST_LOYALTY = np.log(20), 2.0
+_LEAST_GAIN, _LEAST_LOYALTY = np.log(20), 2.33
 _LEAST_MEMBERS = 1.5
 
 
