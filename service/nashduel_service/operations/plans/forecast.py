@@ -49,7 +49,7 @@ def expectations(
         pairs: The plan.
         rng: The source of all draws.
     """
-    cells = max(TRIAL_CELLS, sizes @ sizes // 4)
+    cells = max(TRIAL_CELLS, int(sizes @ sizes) // 4)
     trials = int(np.clip(cells // np.mean(sizes**2), FEWEST_TRIALS, _MOST_TRIALS))
     planned, share = np.unique(pairs.prompt), len(pairs.prompt) / len(prompts)
     # With fewer votes than prompts, random votes reach that share of the prompts, with one each.
