@@ -215,9 +215,9 @@ def _too_large_as_one(chunk: Chunk, cause: str) -> InputError:
 
 
 def _renumber(summary: dict[str, Any], start: int) -> None:
-    """A summary's lists name prompts by their index in the request."""
+    """Some of a summary's lists name prompts by their index in the request."""
     for item in chain.from_iterable(value for value in summary.values() if isinstance(value, list)):
-        if isinstance(item, dict):  # other lists hold names
+        if isinstance(item, dict) and isinstance(item.get("prompt"), int):
             item["prompt"] += start
 
 
