@@ -21,12 +21,13 @@ _SERIES = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_sum"
 _ON_LINUX = {"nashduel_process_resident_memory_bytes", "nashduel_process_cpu_seconds_total"}
 
 
-def test_the_dashboard_names_only_exported_metrics():
+def test_the_dashboard_and_the_autoscaler_name_only_exported_metrics():
     families = Metrics().registry.collect()
     exported = {family.name + suffix for family in families for suffix in _SERIES[family.type]}
     if not Path("/proc/self/stat").exists():
         exported |= _ON_LINUX
-    named = set(re.findall(r"nashduel_\w+", (CHART / "dashboard.json").read_text()))
+    files = CHART / "dashboard.json", CHART / "templates/autoscaler.yaml", *DEPLOY.glob("*adapter*")
+    named = set(re.findall(r"nashduel_\w+", "".join(file.read_text() for file in files)))
     assert named
     assert named <= exported
 
@@ -36,7 +37,11 @@ def test_every_setting_is_one_that_the_service_reads():
     read = {option.envvar for option in options} | {"NASHDUEL_API_KEYS"}
     read |= {settings.JUDGE_KEY_VARIABLE, settings.ENCODER_KEY_VARIABLE}
     for file in (DEPLOY / "Dockerfile", CHART / "values.yaml", *CHART.glob("templates/*.tpl")):
-        assert set(re.findall(r"NASHDUEL_\w+", file.read_text())) <= read
+        assert set(re.findall(r"NASHDUEL_\w*[A-Z]\b", file.read_text())) <= read
+    # The chart builds these names from a judge's fields.
+    schema = json.loads((CHART / "values.schema.json").read_bytes())
+    fields = set(schema["definitions"]["serverField"]["enum"]) - {"existingSecret", "secretKey"}
+    assert {"NASHDUEL_JUDGE_" + re.sub("(?=[A-Z])", "_", name).upper() for name in fields} <= read
 
 
 def test_the_chart_follows_the_package():

@@ -18,7 +18,7 @@ auth:
   # The Secret's entry, which holds one key a line.
   secretKey: api-keys
 
-# For requests with texts, give a trained model or a chat judge.
+# For requests with texts, give a trained model, a judge's server, or a panel.
 model:
   # The source of a volume, which is mounted read-only: {persistentVolumeClaim: {claimName: models}}.
   volume: {}
@@ -33,12 +33,30 @@ encoder:
   existingSecret: ""
   secretKey: api-key
 judge:
-  # An OpenAI-compatible chat server, such as http://vllm:8000/v1, and its name for the model.
+  # A chat server, such as http://vllm:8000/v1, or a reward model's, and its name for the model.
   url: ""
   model: ""
   # A Secret of your own with the server's key.
   existingSecret: ""
   secretKey: api-key
+  # The rest take the service's defaults while they are empty.
+  # The protocol: chat, vllm, sglang, tei or rerank.
+  api: ""
+  # How a chat judge's verdict is read: auto, logprobs or text.
+  mode: ""
+  # More fields for each call: {chat_template_kwargs: {enable_thinking: false}}.
+  extraBody: {}
+  # The text of a chat judge's message.
+  template: ""
+  # The calls that each pod makes at once, the seconds for each attempt, and the retries of each.
+  concurrency: null
+  timeout: null
+  retries: null
+# Or a panel. Each has a name, a weight, `votes`, and either the fields of `judge` or the `path` of
+# a trained model in model.volume:
+#   - {name: helpful, weight: 2, api: vllm, url: "http://skywork:8000"}
+#   - {name: rubric, url: "https://llm.example.com/v1", model: big, existingSecret: llm}
+judges: []
 
 # Seconds. A stopping pod serves for preStopDelay while it leaves the Service, and then has
 # requestTimeout to finish.
@@ -66,6 +84,9 @@ autoscaling:
   maxReplicas: 8
   # Of the CPU request. One busy thread is 50% of two cores, and small requests use little more.
   targetCPUUtilization: 45
+  # Also add pods while each has more judge calls than this waiting, since such a pod uses little
+  # CPU. It needs a metrics adapter: see deploy/prometheus-adapter.yaml. 0 is off.
+  targetWaitingJudgeCalls: 0
   # These replace the CPU target.
   metrics: []
 # Without autoscaling.

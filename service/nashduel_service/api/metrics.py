@@ -1,14 +1,14 @@
 """The Prometheus metrics. No label takes its value from a caller's text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from nashduel_service.engine.engine import Engine, shared_engine
-from nashduel_service.judges.scheduler import OUTCOMES, JudgeScheduler
+from nashduel_service.judges.scheduler import OUTCOMES, JudgeQueue, JudgeScheduler
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -17,7 +17,8 @@ class Metrics:
     """One application's metrics.
 
     `endpoint` is a route's path, or `other`. `operation` is what follows `/v1/`. `lane` is a
-    pool of workers. `status` is the HTTP status, or 499 if the caller left first.
+    pool of workers. `status` is the HTTP status, or 499 if the caller left first. `judge` is the
+    name that the operator gave a judge, and is empty if the service has none.
     """
 
     def __init__(self, engine: Engine | None = None) -> None:
@@ -77,23 +78,33 @@ class Metrics:
         ProcessCollector(namespace="nashduel", registry=registry)
 
     def watch(self, scheduler: JudgeScheduler) -> None:
-        self._judge_calls.outcomes = scheduler.outcomes
+        self._judge_calls.queues = scheduler.queues
         self._judge_calls_in_flight.set_function(lambda: scheduler.in_flight)
         scheduler.timed = self._judge_duration.observe
 
 
 class _JudgeCalls(Collector):
-    outcomes: Mapping[str, int] = dict.fromkeys(OUTCOMES, 0)
+    queues: Sequence[JudgeQueue] = ()
 
     def collect(self) -> Iterator[Metric]:
-        family = CounterMetricFamily(
+        calls = CounterMetricFamily(
             "nashduel_judge_calls_total",
-            "Calls to the judge, and those that the cache or another request spared.",
-            labels=["outcome"],
+            "Calls to a judge, and those that the cache or another request spared.",
+            labels=["judge", "outcome"],
         )
-        for outcome, count in self.outcomes.items():
-            family.add_metric([outcome], count)
-        yield family
+        waiting = GaugeMetricFamily(
+            "nashduel_judge_calls_waiting",
+            "Calls that are held back because the judge already has as many as it may get at once.",
+            labels=["judge"],
+        )
+        # Without a judge the series are zero, since an autoscaler stalls on a missing metric.
+        found = [(queue.name, queue.waiting, dict(queue.outcomes)) for queue in self.queues]
+        for name, held, outcomes in found or [("", 0, dict.fromkeys(OUTCOMES, 0))]:
+            waiting.add_metric([name], held)
+            for outcome, count in outcomes.items():
+                calls.add_metric([name, outcome], count)
+        yield calls
+        yield waiting
 
 
 class _Compilations(Collector):

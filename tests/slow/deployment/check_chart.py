@@ -1,6 +1,7 @@
 """The chart against a real API server: `make check-chart`."""
 
 import json
+import tomllib
 from base64 import b64decode
 
 import pytest
@@ -34,6 +35,8 @@ MONITORS = {
 }
 CHAT = {"url": "http://127.0.0.1:8080/v1", "model": "umpire"}
 MODEL = {"volume": {"persistentVolumeClaim": {"claimName": "models"}}}
+
+PANEL = [CHAT | {"name": "chat"}, {"name": "rm", "url": "http://127.0.0.1:8081", "api": "tei"}]
 
 
 def keys(release):
@@ -162,6 +165,30 @@ def test_a_servers_key_comes_from_a_secret(release, server, others):
     assert {"name": f"{prefix}_API_KEY", "valueFrom": source} in pod["spec"]["containers"][0]["env"]
 
 
+def test_a_judges_settings_become_variables_and_unset_ones_are_left_to_env(release):
+    judge = CHAT | {"mode": "text", "retries": 0, "extraBody": {"max_tokens": 2_000_000}}
+    release.deploy(judge=judge, env={"NASHDUEL_JUDGE_CONCURRENCY": 64})
+    given = environment(release.pods()[0])
+    assert {k.removeprefix("NASHDUEL_JUDGE_"): v for k, v in given.items() if "JUDGE" in k} == {
+        "URL": CHAT["url"],
+        "MODEL": "umpire",
+        "MODE": "text",
+        "RETRIES": "0",
+        "EXTRA_BODY": '{"max_tokens":2000000}',
+        "CONCURRENCY": "64",
+    }
+
+
+def test_a_change_to_the_panel_replaces_the_pods(release):
+    trained = {"name": "ours", "path": "v2", "weight": 0.5}
+    assert release.deploy(judges=[*PANEL, trained], model=MODEL).stderr == ""
+    assert "NASHDUEL_MODEL" not in environment(release.pods()[0])
+    tables = tomllib.loads(release.data("configmap", "nashduel-judges")["judges.toml"])["judge"]
+    assert tables == [*PANEL, {"name": "ours", "folder": "/models/v2", "weight": 0.5}]
+    release.deploy(judges=[*PANEL, trained | {"weight": 2}], model=MODEL)
+    eventually(lambda: len(release.get("replicasets")) == 2)
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
@@ -173,6 +200,15 @@ def test_a_servers_key_comes_from_a_secret(release, server, others):
         ({"judge": {"existingSecret": "mine"}}, "add judge.url"),
         ({"judge": CHAT, "model": MODEL}, "not both"),
         ({"judge": CHAT, "networkPolicy": {"enabled": True}}, "networkPolicy.egress"),
+        ({"judges": PANEL, "networkPolicy": {"enabled": True}}, "would block judges[0].url"),
+        ({"judges": PANEL, "judge": CHAT}, "not both"),
+        ({"judges": PANEL, "model": MODEL}, "would not use model.volume"),
+        ({"judges": PANEL * 2}, "judges[2].name"),
+        ({"judges": [{"name": "a"}]}, "judges[0] needs a url"),
+        ({"judges": [{"name": "a", "path": "model"}]}, "add that volume"),
+        ({"judges": [{"name": "a", "url": CHAT["url"]}]}, "needs judges[0].model"),
+        ({"judges": [PANEL[0] | {"apiKey": "in the clear"}]}, "apiKey"),
+        ({"judge": {"mode": "text"}}, "add judge.url"),
     ],
 )
 def test_mistaken_values_are_refused(release, values, complaint):

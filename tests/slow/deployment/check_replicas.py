@@ -5,6 +5,7 @@ import grp
 import json
 import os
 import pwd
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,11 +13,12 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 from client_jobs import assert_same, ranked_prompts
 from nashduel_service.client import AsyncClient, Client
 from slow.deployment.cluster import CHART
-from slow.deployment.programs import eventually, running, wait_until_ready
+from slow.deployment.programs import ROOT, eventually, running, wait_until_ready
 
 KEY = "check"
 PROXY, PROMETHEUS = "127.0.0.1:8000", "127.0.0.1:9090"
@@ -119,7 +121,7 @@ def test_a_job_gets_under_the_proxys_own_limit(folder, expected):
     assert '" 413 ' in (folder / "access.log").read_text()
 
 
-def test_every_query_of_the_dashboard_finds_data(expected):
+def test_every_query_of_the_dashboard_and_the_adapter_finds_data(expected):
     def finds_data(query):
         for variable, value in {"$namespace": ".*", "$job": ".*", "$__rate_interval": "5m"}.items():
             query = query.replace(variable, value)
@@ -129,5 +131,11 @@ def test_every_query_of_the_dashboard_finds_data(expected):
 
     panels = json.loads((CHART / "dashboard.json").read_bytes())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    (rule,) = yaml.safe_load((ROOT / "deploy/prometheus-adapter.yaml").read_bytes())["rules"][
+        "custom"
+    ]
+    parts = {"Series": rule["seriesQuery"].partition("{")[0], "GroupBy": "instance"}
+    parts["LabelMatchers"] = 'job="nashduel"'
+    queries.append(re.sub(r"<<\.(\w+)>>", lambda part: parts[part[1]], rule["metricsQuery"]))
     eventually(lambda: finds_data(queries[0]))
     assert [query for query in queries if not finds_data(query)] == []

@@ -9,7 +9,7 @@
 {{- $_ := merge $fixed (include "nashduel.judge" . | fromJson) -}}
 {{- range $name, $_ := $fixed -}}
   {{- if hasKey $.Values.env $name -}}
-    {{- fail (printf "env.%s is set by the chart; use service.port, requestTimeout, auth, model, encoder or judge" $name) -}}
+    {{- fail (printf "env.%s is set by the chart; use service.port, requestTimeout, auth, model, encoder, judge or judges" $name) -}}
   {{- end -}}
 {{- end -}}
 
@@ -22,13 +22,17 @@
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
 {{- end }}
 
-{{- range $name, $server := dict "NASHDUEL_JUDGE_API_KEY" .Values.judge "NASHDUEL_ENCODER_API_KEY" .Values.encoder }}
+{{- $servers := dict "NASHDUEL_JUDGE_API_KEY" .Values.judge "NASHDUEL_ENCODER_API_KEY" .Values.encoder }}
+{{- range $index, $member := .Values.judges }}
+{{- $_ := set $servers (include "nashduel.panelKey" $index) $member }}
+{{- end }}
+{{- range $name, $server := $servers }}
 {{- with $server.existingSecret }}
 - name: {{ $name }}
   valueFrom:
     secretKeyRef:
       name: {{ quote . }}
-      key: {{ quote $server.secretKey }}
+      key: {{ $server.secretKey | default "api-key" | quote }}
 {{- end }}
 {{- end }}
 

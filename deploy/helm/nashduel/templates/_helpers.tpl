@@ -25,3 +25,7 @@ labels:
 {{- define "nashduel.secretName" -}}
 {{- .Values.auth.existingSecret | default (include "nashduel.name" .) -}}
 {{- end -}}
+
+{{- define "nashduel.judgesName" -}}
+{{- printf "%s-judges" (include "nashduel.name" .) -}}
+{{- end -}}

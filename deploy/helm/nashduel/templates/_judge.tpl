@@ -1,28 +1,85 @@
-{{/* The settings of the model or the chat judge, as JSON. */}}
-{{- define "nashduel.judge" -}}
+{{/* Refuses judges that the service would not start with, or could not reach. */}}
+{{- define "nashduel.checkJudges" -}}
 {{- $model := .Values.model -}}
 {{- $encoder := .Values.encoder -}}
 {{- $judge := .Values.judge -}}
+{{- $panel := .Values.judges -}}
 {{- if and $model.volume $judge.url -}}
   {{- fail "give model.volume or judge.url, not both" -}}
-{{- else if and $judge.url (not $judge.model) -}}
-  {{- fail "judge.url needs judge.model, the server's name for the model" -}}
+{{- else if and $panel $judge.url -}}
+  {{- fail "give judges or judge.url, not both; add that judge to the list" -}}
 {{- else if and $encoder.url (not $model.volume) -}}
   {{- fail "encoder.url is for a trained model; add model.volume" -}}
 {{- end -}}
-{{- range $name, $server := dict "judge" $judge "encoder" $encoder -}}
-  {{- if and (or $server.model $server.existingSecret) (not $server.url) -}}
-    {{- fail (printf "%s.model and %s.existingSecret are for a server; add %s.url" $name $name $name) -}}
-  {{- else if and $server.url $.Values.networkPolicy.enabled (not $.Values.networkPolicy.egress) -}}
-    {{- fail (printf "the network policy would block %s.url; allow it and DNS in networkPolicy.egress" $name) -}}
+
+{{- $servers := dict "judge" $judge "encoder" $encoder -}}
+{{- $names := list -}}
+{{- $trained := false -}}
+{{- range $index, $member := $panel -}}
+  {{- $place := printf "judges[%d]" $index -}}
+  {{- if has $member.name $names -}}
+    {{- fail (printf "%s.name is %q, and so is another judge's" $place $member.name) -}}
+  {{- else if eq (empty $member.url) (empty $member.path) -}}
+    {{- fail (printf "%s needs a url, or else the path of a trained model in model.volume" $place) -}}
+  {{- else if and $member.path (not $model.volume) -}}
+    {{- fail (printf "%s.path is a folder in model.volume; add that volume" $place) -}}
   {{- end -}}
+  {{- $names = append $names $member.name -}}
+  {{- $trained = or $trained $member.path -}}
+  {{- $_ := set $servers $place (omit $member "name" "weight" "votes") -}}
+{{- end -}}
+{{- if and $panel $model.volume (not $trained) -}}
+  {{- fail "the panel would not use model.volume; add a judge with the model's `path`" -}}
 {{- end -}}
 
+{{- range $place, $server := $servers -}}
+  {{- if not $server.url -}}
+    {{- range $field, $value := omit $server "path" "secretKey" -}}
+      {{- if $value -}}
+        {{- fail (printf "%s.%s is for a server; add %s.url" $place $field $place) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- else if and (ne $place "encoder") (eq ($server.api | default "chat") "chat") (not $server.model) -}}
+    {{- fail (printf "%s.url needs %s.model, the server's name for the model" $place $place) -}}
+  {{- else if and $.Values.networkPolicy.enabled (not $.Values.networkPolicy.egress) -}}
+    {{- fail (printf "the network policy would block %s.url; allow it and DNS in networkPolicy.egress" $place) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* One server's settings under the service's names, as JSON. Its key and template are not among them. */}}
+{{- define "nashduel.serverSettings" -}}
+{{- $settings := dict -}}
+{{- range $field, $value := pick . "url" "model" "api" "mode" "concurrency" "timeout" "retries" -}}
+  {{- if or $value (kindIs "float64" $value) (kindIs "int64" $value) -}}
+    {{- $_ := set $settings $field $value -}}
+  {{- end -}}
+{{- end -}}
+{{- with .extraBody -}}
+  {{- $_ := set $settings "extra_body" (toJson .) -}}
+{{- end -}}
+{{- toJson $settings -}}
+{{- end -}}
+
+{{/* The variables that choose the judge, as JSON. */}}
+{{- define "nashduel.judge" -}}
+{{- include "nashduel.checkJudges" . -}}
 {{- $env := dict -}}
-{{- if $judge.url -}}
-  {{- $env = dict "NASHDUEL_JUDGE_URL" $judge.url "NASHDUEL_JUDGE_MODEL" $judge.model -}}
-{{- else if $model.volume -}}
-  {{- $env = dict "NASHDUEL_MODEL" (printf "/models/%s" $model.path) "HF_HUB_OFFLINE" "1" -}}
+{{- if .Values.judges -}}
+  {{- $_ := set $env "NASHDUEL_JUDGES" "/etc/nashduel-judges/judges.toml" -}}
+{{- else if .Values.judge.url -}}
+  {{- range $field, $value := include "nashduel.serverSettings" .Values.judge | fromJson -}}
+    {{- $_ := set $env (print "NASHDUEL_JUDGE_" (upper $field)) $value -}}
+  {{- end -}}
+  {{- if .Values.judge.template -}}
+    {{- $_ := set $env "NASHDUEL_JUDGE_TEMPLATE" "/etc/nashduel-judges/template.txt" -}}
+  {{- end -}}
+{{- else if .Values.model.volume -}}
+  {{- $_ := set $env "NASHDUEL_MODEL" (printf "/models/%s" .Values.model.path) -}}
+{{- end -}}
+{{- if .Values.model.volume -}}
+  {{- $encoder := .Values.encoder -}}
+  {{- $_ := set $env "HF_HUB_OFFLINE" "1" -}}
   {{- if $encoder.url -}}
     {{- $env = merge $env (dict "NASHDUEL_ENCODER_URL" $encoder.url "NASHDUEL_ENCODER_MODEL" $encoder.model) -}}
   {{- else -}}
@@ -30,4 +87,41 @@
   {{- end -}}
 {{- end -}}
 {{- toJson $env -}}
+{{- end -}}
+
+{{/* The variable that holds the key of the panel's judge at this index. */}}
+{{- define "nashduel.panelKey" -}}
+PANEL_API_KEY_{{ . }}
+{{- end -}}
+
+{{/* The panel's file and the judges' templates by name, as JSON. No key is in them. */}}
+{{- define "nashduel.judgeFiles" -}}
+{{- $files := dict -}}
+{{- with .Values.judge.template -}}
+  {{- $_ := set $files "template.txt" . -}}
+{{- end -}}
+{{- $tables := list -}}
+{{- range $index, $member := .Values.judges -}}
+  {{- $table := merge (pick $member "name" "weight" "votes") (include "nashduel.serverSettings" $member | fromJson) -}}
+  {{- /* Helm reads every number as a float, which TOML would keep. */ -}}
+  {{- range $field, $value := pick $table "concurrency" "retries" -}}
+    {{- $_ := set $table $field (int $value) -}}
+  {{- end -}}
+  {{- with $member.path -}}
+    {{- $_ := set $table "folder" (printf "/models/%s" .) -}}
+  {{- end -}}
+  {{- if $member.existingSecret -}}
+    {{- $_ := set $table "api_key_env" (include "nashduel.panelKey" $index) -}}
+  {{- end -}}
+  {{- with $member.template -}}
+    {{- $name := printf "template-%d.txt" $index -}}
+    {{- $_ := set $files $name . -}}
+    {{- $_ := set $table "template" $name -}}
+  {{- end -}}
+  {{- $tables = append $tables $table -}}
+{{- end -}}
+{{- with $tables -}}
+  {{- $_ := set $files "judges.toml" (toToml (dict "judge" .)) -}}
+{{- end -}}
+{{- toJson $files -}}
 {{- end -}}

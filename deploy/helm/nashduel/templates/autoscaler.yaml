@@ -21,6 +21,15 @@ spec:
           type: Utilization
           averageUtilization: {{ .Values.autoscaling.targetCPUUtilization }}
     {{- end }}
+    {{- with .Values.autoscaling.targetWaitingJudgeCalls }}
+    - type: Pods
+      pods:
+        metric:
+          name: nashduel_judge_calls_waiting
+        target:
+          type: AverageValue
+          averageValue: {{ int . | quote }}
+    {{- end }}
   behavior:
     # Compiling a rare shape takes a core for some seconds, and is no reason for another pod.
     scaleUp:

@@ -1,3 +1,4 @@
+{{- $judgeFiles := include "nashduel.judgeFiles" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,7 +20,12 @@ spec:
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := deepCopy .Values.podAnnotations }}
+      {{- /* The service reads these files once, so a change to them must replace the pods. */}}
+      {{- with $judgeFiles }}
+      {{- $_ := set $annotations "checksum/judges" (toJson . | sha256sum) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -95,6 +101,11 @@ spec:
               mountPath: /etc/nashduel
               readOnly: true
             {{- end }}
+            {{- if $judgeFiles }}
+            - name: judges
+              mountPath: /etc/nashduel-judges
+              readOnly: true
+            {{- end }}
             {{- if .Values.model.volume }}
             - name: model
               mountPath: /models
@@ -116,6 +127,11 @@ spec:
             items:
               - key: {{ .Values.auth.secretKey | quote }}
                 path: api-keys
+        {{- end }}
+        {{- if $judgeFiles }}
+        - name: judges
+          configMap:
+            name: {{ include "nashduel.judgesName" . }}
         {{- end }}
         {{- with .Values.model.volume }}
         - name: model
