@@ -16,11 +16,19 @@ CALLS = """
 import sys
 from nashduel_service.client import Client
 from nashduel_service.integrations.fixed_reference import FixedReferenceReward
-from nashduel_service.integrations.trl import GroupReward
+from nashduel_service.integrations import trl, tunix
+from nashduel_service.integrations.verl import reward
 
 prompts = [{"rankings": [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]]}] * 3
 answer = Client(sys.argv[1], batch_size=2).tournaments(prompts)
 assert answer["summary"]["with_cycle"] == 3
+
+def length(completions):
+    return list(map(len, completions))
+
+winning = trl.GroupReward(Client(sys.argv[1]), objective="win_rate", judges=length, group_size=2)
+short, long = winning(["q", "q"], ["a", "bb"], [[0], [0]])
+assert short < long
 """
 
 

@@ -1,7 +1,7 @@
 """A trainer's prompts and completions, as the plain texts that a judge reads."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nashduel_service.errors import InputError, quote
@@ -16,7 +16,7 @@ def as_text(value: TextOrChat, speaker: str) -> str:
     Chats in files are read the same way, so a trained model is served what it was trained on.
     """
     if isinstance(value, str):
-        return value
+        return str(value)  # NumPy's strings are a subclass, which the JSON encoder refuses
     try:
         turns = [(message["role"], _words(message)) for message in value]
     except (KeyError, TypeError):
@@ -26,6 +26,23 @@ def as_text(value: TextOrChat, speaker: str) -> str:
     if len(turns) == 1 and turns[0][0] == speaker:
         return turns[0][1]
     return "\n\n".join(f"{role}: {words}" for role, words in turns)
+
+
+def as_reply(text: str, prompt: TextOrChat) -> TextOrChat:
+    """A response in its prompt's form, so that `prompt + response` is the whole exchange."""
+    return text if isinstance(prompt, str) else [{"role": "assistant", "content": text}]
+
+
+def as_texts(responses: Iterable[TextOrChat] | str | None) -> list[str]:
+    """A cell of a data set that holds several responses, one, or none."""
+    if responses is None or isinstance(responses, str):
+        return [str(responses)] if responses else []
+    if not isinstance(responses, Iterable):
+        raise InputError(f"{quote(responses)} is neither a text nor a list of responses")
+    listed: list[Any] = list(responses)
+    if listed and all(isinstance(item, Mapping) for item in listed):  # one response, as a chat
+        listed = [listed]
+    return [as_text(response, "assistant") for response in listed]
 
 
 def has_hidden_thinking(value: TextOrChat) -> bool:

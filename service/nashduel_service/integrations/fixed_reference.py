@@ -1,19 +1,19 @@
-"""A reward for trainers that score one response at a time, such as verl and OpenRLHF.
+"""A reward for trainers that score one response at a time, such as OpenRLHF.
 
 It is the win rate against fixed responses, which is IPO's objective: the best reply to those
 responses. It is neither the Nash policy nor the matching target, which need the whole group.
 """
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, field
-from statistics import fmean
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 from unicodedata import normalize
 
-from nashduel_service.client import Client, Prompt, ServiceError
+from nashduel_service.client import ServiceError
 from nashduel_service.client.schema import Failure, PreferenceResult
 from nashduel_service.errors import NO_VERDICT, Fault, InputError, quote
-from nashduel_service.integrations.chats import TextOrChat, as_text
+from nashduel_service.integrations.chats import TextOrChat, as_text, as_texts
+from nashduel_service.integrations.judging import Contest, Judged, Question, win_rates
 
 # A shorter overlap with the prompt's end could be chance.
 _SHORTEST_OVERLAP = 16
@@ -24,26 +24,34 @@ class Sample(NamedTuple):
     response: TextOrChat
     references: Iterable[TextOrChat] | str
     """Responses to the same prompt that stay fixed in training. One text will do."""
+    rubric: str | None = None
+    reference_answer: str | None = None
 
 
 @dataclass(eq=False)
-class FixedReferenceReward:
-    """A response's mean chance of beating its prompt's references, by the service's judge.
+class FixedReferenceReward(Judged):
+    """A response's mean chance of beating its prompt's references.
 
     A response that the judge refuses, as when it is too long or filtered, gets 0.
 
     Args:
-        client: For a service that has a judge.
+        client: For the service.
+        judges: Callables that judge in place of the service's judge, as for `GroupReward`.
+        with_service_judge: Whether the service's judge joins them as a panel.
         unjudged: The reward of a response that got no verdict. By default that raises
             `ServiceError`.
     """
 
-    client: Client = field(default_factory=Client)
     _: KW_ONLY
     unjudged: float | None = None
 
     def __call__(
-        self, prompt: TextOrChat, response: TextOrChat, references: Iterable[TextOrChat] | str
+        self,
+        prompt: TextOrChat,
+        response: TextOrChat,
+        references: Iterable[TextOrChat] | str,
+        rubric: str | None = None,
+        reference_answer: str | None = None,
     ) -> float:
         """The reward of one response.
 
@@ -51,11 +59,13 @@ class FixedReferenceReward:
             prompt: A text, or a list of chat messages.
             response: Likewise.
             references: Responses to the same prompt that stay fixed in training, or one text.
+            rubric: What the judge should look for.
+            reference_answer: A right answer, which only the judge sees.
 
         Returns:
             A number from 0 to 1.
         """
-        return self.many([Sample(prompt, response, references)])[0]
+        return self.many([Sample(prompt, response, references, rubric, reference_answer)])[0]
 
     def many(self, samples: Iterable[Sample]) -> list[float]:
         """The rewards of many responses, from one job.
@@ -66,10 +76,10 @@ class FixedReferenceReward:
         Returns:
             A number from 0 to 1 for each, in order.
         """
-        prompts = [_prompt(*sample) for sample in samples]
+        prompts, options = self._request([_contest(Sample(*sample)) for sample in samples])
         if not prompts:
             return []
-        results = self.client.preferences(prompts, on_error="report")["results"]
+        results = self.client.preferences(prompts, **options)["results"]
         return [self._reward(place, result) for place, result in enumerate(results)]
 
     def _reward(self, place: int, result: PreferenceResult | Failure) -> float:
@@ -78,10 +88,8 @@ class FixedReferenceReward:
             cause = result["error"]["message"]
             if not cause.startswith(NO_VERDICT):
                 raise InputError(Fault(cause, result["error"]["field"], place))
-        elif result["responses"][0] in result["refused"]:
-            return 0.0
-        elif verdicts := [p for p in result["probabilities"][0][1:] if p is not None]:
-            return fmean(verdicts)
+        elif (rate := win_rates(result, 1)[0]) is not None:
+            return rate
         if self.unjudged is None:
             raise ServiceError(f"{cause}; set `unjudged` to reward a response that has none")
         return self.unjudged
@@ -115,15 +123,9 @@ def response_in(query: str, prompt: str, special_tokens: Iterable[str] = ()) -> 
     return response.strip()
 
 
-def _prompt(
-    prompt: TextOrChat, response: TextOrChat, references: Iterable[TextOrChat] | str
-) -> Prompt:
-    rivals = [references] if isinstance(references, str) else list(references)
-    if not rivals:
+def _contest(sample: Sample) -> Contest:
+    references = sample.references
+    if not (rivals := [references] if isinstance(references, str) else as_texts(references)):
         raise InputError("a response needs at least one reference to be compared with")
-    return {
-        "prompt": as_text(prompt, "user"),
-        "texts": [as_text(text, "assistant") for text in (response, *rivals)],
-        # The references are then not compared with each other.
-        "opponents": [0] + [1] * len(rivals),
-    }
+    question = Question(sample.prompt, sample.rubric, sample.reference_answer)
+    return Contest(question, [as_text(sample.response, "assistant")], rivals)

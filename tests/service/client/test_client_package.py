@@ -15,7 +15,8 @@ import importlib, pkgutil, sys
 sys.path[:0] = sys.argv[1:]
 import nashduel_service
 for module in pkgutil.walk_packages(nashduel_service.__path__, "nashduel_service."):
-    importlib.import_module(module.name)
+    if not module.name.endswith(("verl.trainer", "verl.__main__")):  # they import verl
+        importlib.import_module(module.name)
 assert not {"jax", "numpy", "polars", "fastapi", "typer"} & sys.modules.keys()
 nashduel_service.analyze("votes.csv")
 """

@@ -82,6 +82,16 @@ def test_matching_subtracts_the_log_policy_and_the_length(trainer):
     assert found == pytest.approx(expected - expected.mean())
 
 
+@pytest.mark.parametrize("scale", [1, 30, 1000])
+def test_matching_takes_a_lone_scorers_own_scores_however_far_apart(trainer, scale):
+    def scorer(completions):
+        return [scale * len(text) for text in completions]
+
+    expected = np.array(scorer(TEXTS)) - LOG_POLICY
+    found = trainer("preference_matching", judges=scorer).score()
+    assert found == pytest.approx(expected - expected.mean())
+
+
 def test_nash_rs_weights_the_group_by_the_reference(trainer):
     weights = np.exp(LOG_REFERENCE - LOG_POLICY - P.mean(axis=0) / 0.5)
     weights /= weights.sum()
@@ -251,16 +261,55 @@ def test_settings_are_given_and_every_wrong_one_is_named():
     ],
     ids=str,
 )
-def test_settings_that_change_what_is_drawn_or_learnt_are_refused(service, setting):
-    winning = GroupReward(service, objective="win_rate")
+def test_settings_that_change_what_is_drawn_or_learnt_are_refused(trainer, setting):
+    matching = trainer("preference_matching").reward
     with pytest.raises(InputError, match=next(iter(setting))):
-        Trainer(winning, **setting).score()
+        Trainer(matching, **setting).score()
     harmless = {"max_new_tokens": 9, "no_repeat_ngram_size": 0, "top_p": 1.0}
-    assert None not in Trainer(winning, generation_kwargs=harmless).score()
+    assert None not in Trainer(matching, generation_kwargs=harmless).score()
+    name = next(iter(setting.get("generation_kwargs", setting)))
+    assert None not in Trainer(trainer("nash_rs", allow=[name]).reward, **setting).score()
+
+
+def test_the_win_rate_accepts_ordinary_settings(trainer):
+    plain, penalised = trainer("win_rate").reward, trainer("win_rate", tau=0.1).reward
+    sampling = {"top_p": 0.95, "generation_kwargs": {"top_k": 20}}
+    loss = {"scale_rewards": "group", "loss_type": "grpo", "beta": 0.04}
+    assert Trainer(plain, **sampling, **loss).score() == pytest.approx(P.mean(axis=1))
+    assert None not in Trainer(penalised, **sampling).score()
+    with pytest.raises(InputError) as refused:
+        Trainer(penalised, **sampling, **loss).score()
+    assert {line.split()[0] for line in str(refused.value).splitlines()[1:]} == loss.keys()
+    with pytest.raises(InputError, match="would all be the same"):
+        Trainer(plain, generation_kwargs={"do_sample": False}).score()
+
+
+def test_allow_keeps_only_the_settings_that_it_names(trainer):
+    nash = trainer("nash_rs", allow=["top_p", "loss_type"]).reward
+    assert "loss_type" not in nash.settings(Config)
+    with pytest.raises(InputError, match=r"`allow`\n  beta is 1, [^\n]*$"):
+        Trainer(nash, top_p=0.95, loss_type="grpo", beta=1).score()
+    with pytest.raises(InputError, match="allow names 'topp'"):
+        trainer("nash_rs", allow="topp").score()
+
+
+@pytest.mark.parametrize("version", ["1.2.1", "1.22.0.dev0", "2.21.0"])
+def test_another_version_of_trl_is_refused_where_its_private_methods_are_used(
+    trainer, monkeypatch, version
+):
+    monkeypatch.setitem(sys.modules, "trl", SimpleNamespace(__version__="1.21.3"))
+    training = trainer("nash_rs")
+    sys.modules["trl"].__version__ = version
+    for use in (training.score, lambda: training.reward.settings(Config)):
+        with pytest.raises(InputError, match=f"TRL {version} is installed"):
+            use()
+    assert None not in trainer("win_rate").score()
+    assert None not in trainer("nash_rs", allow=["version"]).score()
 
 
 def test_importing_the_adapters_loads_nothing_heavy():
-    modules = "nashduel_service.integrations.trl, nashduel_service.integrations.fixed_reference"
+    names = "trl", "tunix", "verl.reward", "fixed_reference"
+    modules = ", ".join(f"nashduel_service.integrations.{name}" for name in names)
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"jax", "numpy", "torch", "trl", "accelerate"}.isdisjoint(loaded)
+    assert {"jax", "numpy", "torch", "trl", "tunix", "verl", "accelerate"}.isdisjoint(loaded)

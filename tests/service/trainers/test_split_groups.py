@@ -6,12 +6,13 @@ from threading import Barrier
 
 import pytest
 
-from nashduel_service.integrations.trl.groups import Rollout, score_across
+from nashduel_service.integrations.groups.rollouts import Rollout
+from nashduel_service.integrations.trl.processes import score_across
 
 
 def across(ranks, groups, size, score):
     """Each rank's future. A row's text is its place in the whole batch."""
-    rows = [Rollout("same", str(place), 1, None, None, []) for place in range(groups * size)]
+    rows = [Rollout("same", str(place), 1) for place in range(groups * size)]
     share, slots, barrier = len(rows) // ranks, [None] * ranks, Barrier(ranks, timeout=30)
 
     def run(rank):

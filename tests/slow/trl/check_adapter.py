@@ -1,6 +1,7 @@
 """What the reward function reads from TRL's trainers, and what it refuses of them."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ from docs.reader import follow
 from nashduel_service.client import InputError
 from nashduel_service.integrations.trl import GroupReward
 from nashduel_service.integrations.trl.logprobs import Sequences, thinking_tokens
-from nashduel_service.integrations.trl.objective import _rules
+from nashduel_service.integrations.trl.settings import rules_for
+from slow import drinks, llama
 from slow.trl import tiny
 
 
@@ -31,7 +33,7 @@ def test_logprobs_are_those_of_each_sequence_alone(model, kind, lora):
             weights += 0.1 * weights.requires_grad * torch.randn_like(weights)
 
     tokenizer = trainer.processing_class
-    prompts = [*tiny.PROMPTS, *tiny.PROMPTS]
+    prompts = [*drinks.PROMPTS, *drinks.PROMPTS]
     # The last was cut short, so it has no end.
     ids = [tokenizer.encode(t) for t in ("tea <end>", "black coffee <end>", "<end>", "black black")]
     trainer.model.train()
@@ -42,7 +44,7 @@ def test_logprobs_are_those_of_each_sequence_alone(model, kind, lora):
     start = AutoModelForCausalLM.from_pretrained(model)
     for found, network in ((policy, trainer.model.eval()), (reference, start)):
         alone = [
-            tiny.logprob(network, tokenizer, *row, heat).item()
+            llama.logprob(network, tokenizer, *row, heat).item()
             for row in zip(prompts, ids, strict=True)
         ]
         assert found == pytest.approx(alone, abs=1e-4)
@@ -51,12 +53,12 @@ def test_logprobs_are_those_of_each_sequence_alone(model, kind, lora):
 
 def test_thinking_is_context_for_the_answer_and_is_not_counted(model):
     trainer = tiny.trainer_for("grpo", model, GroupReward(objective="preference_matching"))
-    tokenizer, prompt = trainer.processing_class, tiny.PROMPTS[0]
+    tokenizer, prompt = trainer.processing_class, drinks.PROMPTS[0]
     ids = tokenizer.encode("black coffee tea <end>")
     completion = [{"role": "assistant", "reasoning_content": "black coffee", "content": "tea"}]
     skipped = thinking_tokens(trainer, completion, ids)
     found = Sequences(trainer, [prompt], [ids], [skipped]).under_policy()
-    given = tiny.logprob(trainer.model.eval(), tokenizer, f"{prompt} black coffee", ids[2:])
+    given = llama.logprob(trainer.model.eval(), tokenizer, f"{prompt} black coffee", ids[2:])
     assert found == pytest.approx([given.item()], abs=1e-4)
 
 
@@ -88,12 +90,12 @@ def test_logprobs_are_refused_where_the_trainer_does_not_make_the_tokens(model):
     trainer = tiny.trainer_for("grpo", model, GroupReward(objective="preference_matching"))
     trainer.rollout_func = lambda prompts, trainer: {}
     with pytest.raises(InputError, match="with rollout_func"):
-        Sequences(trainer, tiny.PROMPTS, [[0], [0]])
+        Sequences(trainer, drinks.PROMPTS, [[0], [0]])
 
 
 def test_every_rule_names_a_setting_that_trl_has():
     known = {name for _, config in tiny.TRAINERS.values() for name in config.__dataclass_fields__}
-    assert _rules(GroupReward(objective="nash_rs")).keys() <= known
+    assert rules_for(GroupReward(objective="nash_rs")).keys() <= known
 
 
 @pytest.mark.parametrize("kind", tiny.TRAINERS)
@@ -111,7 +113,8 @@ def test_two_processes_gather_the_groups_that_they_split(model, client, tmp_path
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
     launch += ["--local-addr", "127.0.0.1", Path(__file__).with_name("two_processes.py")]
-    subprocess.run([*launch, model, client.url, tmp_path], check=True, timeout=300)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([*launch, model, client.url, tmp_path], check=True, timeout=300, env=environment)
 
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     print(f"tea {ranks[0]['tea']}")

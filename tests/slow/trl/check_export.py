@@ -12,12 +12,13 @@ from transformers import AutoTokenizer, LlamaForCausalLM
 from transformers.trainer_callback import PrinterCallback
 
 from servers import COMMAND
+from slow import drinks, llama
 from slow.trl import tiny
 
 TRAINERS = {"dpo": "DPO", "reward": "Reward", "sft": "SFT", "kto": "KTO"}
-TEA, COFFEE = tiny.ANSWERS
+TEA, COFFEE = drinks.ANSWERS
 # The tiny tokenizer splits at spaces, and TRL joins a prompt and its response with none.
-PROMPTS = [f"{prompt} " for prompt in tiny.PROMPTS]
+PROMPTS = [f"{prompt} " for prompt in drinks.PROMPTS]
 
 
 def votes(chat=False, tools=False):
@@ -61,7 +62,7 @@ def export(tmp_path):
 @pytest.fixture(scope="module")
 def even_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("even")
-    tiny.build(folder, share=0.5)
+    llama.build(folder, [0.5, 0.5])
     return folder
 
 
@@ -118,11 +119,11 @@ def test_dpo_ends_at_the_target_from_an_even_reference(export, even_model):
 def test_dpo_ends_at_the_target_from_a_reference_that_is_given(export, model, tmp_path):
     start = LlamaForCausalLM.from_pretrained(model), AutoTokenizer.from_pretrained(model)
     with torch.no_grad():
-        logprobs = tiny.answer_logprobs(*start).tolist()
+        logprobs = llama.answer_logprobs(*start).tolist()
     rows = [
         {"prompt_id": f"p{number}", "response": answer, "reference_logprob": logprob}
         for number, each in enumerate(logprobs)
-        for answer, logprob in zip(tiny.ANSWERS, each, strict=True)
+        for answer, logprob in zip(drinks.ANSWERS, each, strict=True)
     ]
     flags = "--responses", write(tmp_path / "reference.jsonl", rows), "--rows-per-prompt", "50"
     trainer = train("dpo", model, *export("dpo", votes(), *flags))
@@ -131,7 +132,7 @@ def test_dpo_ends_at_the_target_from_a_reference_that_is_given(export, model, tm
 
 def test_dpo_multiplies_a_reference_that_is_not_given(export, model):
     trainer = train("dpo", model, *export("dpo", votes()))
-    expected = 0.6 * tiny.REFERENCE / (0.6 * tiny.REFERENCE + 0.4 * (1 - tiny.REFERENCE))
+    expected = 0.6 * drinks.REFERENCE / (0.6 * drinks.REFERENCE + 0.4 * (1 - drinks.REFERENCE))
     assert tea_share("DPO from 30/70, not given", trainer) == pytest.approx(expected, abs=0.03)
 
 
@@ -149,7 +150,7 @@ def test_kto_passes_the_target(export, even_model):
 def test_the_softmax_of_the_rewards_ends_at_the_target(export, model):
     trainer = train("reward", model, *export("reward", votes()))
     for prompt in PROMPTS:
-        texts = [prompt + answer + trainer.processing_class.eos_token for answer in tiny.ANSWERS]
+        texts = [prompt + answer + trainer.processing_class.eos_token for answer in drinks.ANSWERS]
         with torch.no_grad():
             tokens = (trainer.processing_class(text, return_tensors="pt") for text in texts)
             rewards = torch.cat([trainer.model.eval()(**x).logits[0] for x in tokens])

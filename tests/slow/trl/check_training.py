@@ -8,25 +8,18 @@ from peft import LoraConfig
 
 from nashduel_service.integrations.fixed_reference import FixedReferenceReward, Sample
 from nashduel_service.integrations.trl import GroupReward
+from slow import drinks
+from slow.drinks import NASH, SPLIT, TAU, share
 from slow.trl import tiny
 
-SPLIT, TAU = 0.6, 0.1
-
-
-def share(odds):
-    return odds / (1 + odds)
-
-
-# With two responses, tea's lead in win rate over coffee is P − ½ against any opponent.
-NASH = share(tiny.REFERENCE / (1 - tiny.REFERENCE) * math.exp((SPLIT - 0.5) / TAU))
 # Tea is below the threshold, so it keeps the reference's factor. Coffee is one token longer.
 CONDITIONAL = {"log_alpha": math.log(0.5), "length_penalty": 0.5}
-CONDITIONAL_SHARE = share(SPLIT / (1 - SPLIT) * tiny.REFERENCE * math.exp(0.5))
-OPPONENTS = [[tiny.ANSWERS[0]] * 3 + [tiny.ANSWERS[1]] * 7] * len(tiny.PROMPTS)
+CONDITIONAL_SHARE = share(SPLIT / (1 - SPLIT) * drinks.REFERENCE * math.exp(0.5))
+OPPONENTS = [[drinks.ANSWERS[0]] * 3 + [drinks.ANSWERS[1]] * 7] * len(drinks.PROMPTS)
 
 
 def trained(trainer):
-    np.testing.assert_allclose(tiny.policy_of(trainer)[:, 0], tiny.REFERENCE, atol=0.005)
+    np.testing.assert_allclose(tiny.policy_of(trainer)[:, 0], drinks.REFERENCE, atol=0.005)
     trainer.train()
     policy = tiny.policy_of(trainer)
     print(f"tea {policy[:, 0].round(3)}, coffee {policy[:, 1].round(3)}")
@@ -34,7 +27,7 @@ def trained(trainer):
 
 
 def assert_ends_at(trainer, tea):
-    np.testing.assert_allclose(trained(trainer), [[tea, 1 - tea]] * len(tiny.PROMPTS), atol=0.02)
+    np.testing.assert_allclose(trained(trainer), [[tea, 1 - tea]] * len(drinks.PROMPTS), atol=0.02)
 
 
 def assert_collapses(trainer):
@@ -42,7 +35,7 @@ def assert_collapses(trainer):
 
 
 def test_the_judge_has_learnt_the_split(client):
-    prompts = [{"prompt": prompt, "texts": tiny.ANSWERS} for prompt in tiny.PROMPTS]
+    prompts = [{"prompt": prompt, "texts": drinks.ANSWERS} for prompt in drinks.PROMPTS]
     chances = [result["probabilities"][0][1] for result in client.preferences(prompts)["results"]]
     print(f"tea beats coffee with {np.round(chances, 4)}")
     assert chances == pytest.approx([SPLIT] * len(prompts), abs=0.01)
@@ -90,7 +83,7 @@ def test_the_win_rate_without_a_penalty_follows_the_majority(model, client, kind
 def test_a_plain_reward_collapses(model, client):
     def score(prompts, completions, **_):
         """The reward model's own score, which is the log-odds against any one response."""
-        samples = map(Sample, prompts, completions, [tiny.ANSWERS[1]] * len(prompts))
+        samples = map(Sample, prompts, completions, [drinks.ANSWERS[1]] * len(prompts))
         return [math.log(p / (1 - p)) for p in FixedReferenceReward(client).many(samples)]
 
     assert_collapses(tiny.trainer_for("grpo", model, score, max_steps=700))

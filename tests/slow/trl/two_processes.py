@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import httpx
-import tiny
 import torch
 
 from nashduel_service.client import Client, UnavailableError
 from nashduel_service.integrations.trl import GroupReward
+from slow.trl import tiny
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 model, url, folder = sys.argv[1:]
@@ -18,7 +18,7 @@ groups = []
 
 
 def note(request):
-    if request.method == "POST":
+    if request.url.path == "/v1/rewards":
         groups.append([len(prompt["texts"]) for prompt in json.loads(request.content)["prompts"]])
 
 

@@ -72,6 +72,8 @@ class Sequences:
         trainer = self._trainer
         if trainer.ref_model is not None:
             return self._under(trainer.ref_model)
+        if not trainer.beta:
+            raise InputError("with beta=0 TRL has no reference, which this objective needs")
         # With PEFT it is the model without its adapter, or with TRL's copy of the first one.
         model = trainer.accelerator.unwrap_model(trainer.model)
         with use_adapter(model, "ref" if "ref" in model.peft_config else None):

@@ -1,0 +1,247 @@
+"""Texts as the prompts of a request: for the service's judge, or with the answers of callables.
+
+A callable is only called here. The service weighs the panel, and completes the pairs that a
+budget left out.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from statistics import fmean
+from typing import Any, Literal, NamedTuple, cast
+
+from nashduel_service.client import Client, Prompt
+from nashduel_service.client.schema import PreferenceResult
+from nashduel_service.errors import InputError, quote
+from nashduel_service.integrations.chats import TextOrChat, as_reply, as_text
+from nashduel_service.schemas.pairing import ordered_pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A prompt, with all else that a judge may read of its row in the data set."""
+
+    prompt: TextOrChat
+    rubric: str | None = None
+    reference_answer: str | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def guidance(self) -> dict[str, str | None]:
+        return {"rubric": self.rubric, "reference_answer": self.reference_answer}
+
+
+class Contest(NamedTuple):
+    """Responses that are compared with each other or, if there are opponents, with those alone."""
+
+    question: Question
+    members: Sequence[str]
+    opponents: Sequence[str] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.members, *self.opponents]
+
+
+_Query = tuple[Question, tuple[str, ...]]
+"""One text for a scorer, or two for a pairwise judge in the order shown."""
+
+
+@dataclass
+class _LocalJudge:
+    function: Callable[..., Any]
+    _: KW_ONLY
+    name: str = ""
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) or inspect.iscoroutinefunction(self.function):
+            raise InputError(f"a judge must be a callable that is not async, not {self.function!r}")
+        self.name = self.name or getattr(self.function, "__name__", type(self.function).__name__)
+        if not 0 < self.weight < math.inf:
+            raise InputError(f"the weight of the judge {quote(self.name)} must be above 0")
+
+    def _ask(self, queries: Iterable[_Query], *sides: str) -> dict[_Query, float | None]:
+        """Call the function once, on the distinct queries. A failed one gives None."""
+        if not (distinct := list(dict.fromkeys(queries))):
+            return {}
+        rows = [
+            {
+                **question.guidance,
+                **question.columns,
+                "prompts": question.prompt,
+                **{s: as_reply(t, question.prompt) for s, t in zip(sides, texts, strict=True)},
+            }
+            for question, texts in distinct
+        ]
+        answers = self.function(**self._arguments(rows))
+        try:
+            # One copy from an accelerator, rather than one for each element.
+            listed = answers.tolist() if hasattr(answers, "tolist") else answers
+            numbers = [math.nan if answer is None else float(answer) for answer in listed]
+            return {
+                query: None if math.isnan(number) else number
+                for query, number in zip(distinct, numbers, strict=True)
+            }
+        except (TypeError, ValueError):
+            raise InputError(
+                f"the judge {quote(self.name)} must return {len(rows)} numbers in a flat list or "
+                f"array, one for each of its `prompts`, and returned {quote(answers)}"
+            ) from None
+
+    def _arguments(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+        """The columns of `rows` that the function takes."""
+        names = list(rows[0])
+        signature = inspect.signature(self.function)
+        if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+            names = [name for name in names if name in signature.parameters]
+        arguments = {name: [row.get(name) for row in rows] for name in names}
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            raise InputError(
+                f"the judge {quote(self.name)} cannot be called ({error}); its arguments are "
+                f"passed by name, and can be {', '.join(rows[0])}"
+            ) from None
+        return arguments
+
+    def _refuse(self, answers: Iterable[float | None], low: float, high: float, rule: str) -> None:
+        for answer in answers:
+            if answer is not None and not (math.isfinite(answer) and low <= answer <= high):
+                raise InputError(f"the judge {quote(self.name)} returned {answer}, not {rule}")
+
+
+@dataclass
+class Scorer(_LocalJudge):
+    """A callable that scores each response by itself, such as a reward model.
+
+    Args:
+        function: Takes the lists `prompts` and `completions`, as a reward function of TRL does,
+            and any of `rubric`, `reference_answer` and the data set's columns that it names. It
+            returns a score for each, or None where it failed. It is called once a batch, on each
+            prompt's distinct texts.
+        name: For the log; by default the function's.
+        weight: Its share of a panel.
+        votes: How scores become preferences: the higher one wins (`order`), or they are logits
+            (`margin`). By default `margin` for a lone judge and `order` in a panel, whose
+            scales differ.
+    """
+
+    _: KW_ONLY
+    votes: Literal["order", "margin"] | None = None
+
+    def scores(self, contests: Sequence[Contest]) -> list[list[float | None]]:
+        """For each contest, a score for each of its texts."""
+        queries = [[(c.question, (text,)) for text in c.texts] for c in contests]
+        found = self._ask((query for own in queries for query in own), "completions")
+        self._refuse(found.values(), -math.inf, math.inf, "a finite score")
+        return [[found[query] for query in own] for own in queries]
+
+
+@dataclass
+class PairwiseJudge(_LocalJudge):
+    """A callable that compares two responses, such as PairRM or a call to a chat model.
+
+    Args:
+        function: Takes the lists `prompts`, `a` and `b`, and columns as a `Scorer` does. For each
+            pair it returns the chance that `a` is better: 1, 0 or 0.5 for a plain verdict, and
+            None where it failed. It need not swap the sides, since its position bias is removed.
+        name: For the log; by default the function's.
+        weight: Its share of a panel.
+    """
+
+    def verdicts(
+        self, contests: Sequence[Contest], calls_per_response: float | None
+    ) -> list[list[tuple[int, int, float]]]:
+        """For each contest, the places of two of its texts and the chance that the first wins."""
+        queries = [_pairs(contest, calls_per_response) for contest in contests]
+        found = self._ask((query for own in queries for query in own.values()), "a", "b")
+        self._refuse(found.values(), 0, 1, "a probability from 0 to 1")
+        return [
+            [(*places, p) for places, query in own.items() if (p := found[query]) is not None]
+            for own in queries
+        ]
+
+
+def _pairs(contest: Contest, calls_per_response: float | None) -> dict[tuple[int, int], _Query]:
+    """The queries within the budget, by the places of their texts' first copies."""
+    members, opponents = (list(dict.fromkeys(x)) for x in (contest.members, contest.opponents))
+    distinct, texts = members + opponents, contest.texts
+    places = [texts.index(text) for text in distinct]
+    return {
+        (places[a], places[b]): (contest.question, (distinct[a], distinct[b]))
+        for a, b in ordered_pairs(len(members), len(opponents), calls_per_response)
+        if places[a] != places[b]  # an opponent can be a copy of a member
+    }
+
+
+Judge = Scorer | PairwiseJudge | Callable[..., Any]
+
+
+@dataclass(eq=False)
+class Judged:
+    """The options that say who judges, which every reward has."""
+
+    client: Client = field(default_factory=Client)
+    _: KW_ONLY
+    judges: Judge | Sequence[Judge] = ()
+    with_service_judge: bool = False
+
+    def __post_init__(self) -> None:
+        given: Any = self.judges if isinstance(self.judges, list | tuple) else [self.judges]
+        self._local = [j if isinstance(j, Scorer | PairwiseJudge) else Scorer(j) for j in given]
+        names = [judge.name for judge in self._local]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"two judges are named {quote(repeated[0])}; write Scorer(function, name=...)"
+            )
+
+    def _request(
+        self, contests: Sequence[Contest], calls_per_response: float | None = None
+    ) -> tuple[list[Prompt], dict[str, Any]]:
+        """A prompt for each contest, and the options to send with them. It calls the callables."""
+        prompts = [self._prompt(contest) for contest in contests]
+        panel: list[dict[str, Any]] = []
+        for index, judge in enumerate(self._local):
+            panel.append({"name": judge.name, "weight": float(judge.weight)})
+            if isinstance(judge, Scorer):
+                panel[-1] |= {"votes": judge.votes} if judge.votes else {}
+                for prompt, scores in zip(prompts, judge.scores(contests), strict=True):
+                    prompt.setdefault("judge_scores", []).append(scores)
+            else:
+                panel[-1]["gives"] = "verdicts"
+                verdicts = judge.verdicts(contests, calls_per_response)
+                for prompt, own in zip(prompts, verdicts, strict=True):
+                    prompt.setdefault("verdicts", []).extend([index, *row] for row in own)
+        options: dict[str, Any] = {"on_error": "report"}
+        if panel:
+            options["panel"] = panel
+        if calls_per_response is not None:
+            options["calls_per_response"] = calls_per_response
+        return cast(list[Prompt], prompts), options
+
+    def _prompt(self, contest: Contest) -> dict[str, Any]:
+        question, texts = contest.question, contest.texts
+        prompt: dict[str, Any] = {}
+        if self._local:
+            # A repeated name marks a copy.
+            prompt["responses"] = [str(texts.index(text)) for text in texts]
+        if self.with_service_judge or not self._local:
+            prompt |= {"prompt": as_text(question.prompt, "user"), "texts": texts}
+            prompt |= {name: text for name, text in question.guidance.items() if text}
+        if contest.opponents:
+            prompt["opponents"] = [0] * len(contest.members) + [1] * len(contest.opponents)
+        return prompt
+
+
+def win_rates(result: PreferenceResult, members: int) -> list[float | None]:
+    """Each member's mean chance against the opponents that it has a verdict on.
+
+    A refused member gets 0, and any other without a verdict None.
+    """
+    rates: list[float | None] = []
+    for name, row in zip(result["responses"][:members], result["probabilities"], strict=False):
+        verdicts = [p for p in row[members:] if p is not None]
+        rates.append(0.0 if name in result["refused"] else fmean(verdicts) if verdicts else None)
+    return rates
