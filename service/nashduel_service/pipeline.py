@@ -21,7 +21,7 @@ import numpy as np
 from nashduel_service.activity import doing
 from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.budget import VALUES_KEPT, Cost, ballot_lengths, check_limit, costs_of
+from nashduel_service.data.budget import VALUES_KEPT, Cost, Held, costs_of
 from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.spool import Spool
 from nashduel_service.data.validate import Validated
@@ -86,6 +86,13 @@ class Job:
     def learns_prior(self) -> bool:
         return getattr(self.options, "learn_prior", False)
 
+    @property
+    def held_whole_for(self) -> str | None:
+        """What needs all of a request's prompts in memory at once, if anything does."""
+        if self.tests_misfit:
+            return "one misfit test"
+        return "drop_flagged" if self.options.drop_flagged else None
+
     @cached_property
     def kernel_key(self) -> Hashable:
         """Equal for jobs that compile the same kernels. A number counts only as zero or not."""
@@ -114,9 +121,9 @@ def admit(job: Job, prompts: Validated) -> Validated:
     # A request's faults are all collected, so that its first bad prompt is the one named.
     report = job.reports_errors or job.limits is not None
     required = job.operation.needs(job.options)
-    longest = job.limits.text_length if job.limits else None
-    lists_refused = "refused" in job.operation.vectors
     if job.operation.judges_responses(job.options):
+        longest = job.limits.text_length if job.limits else None
+        lists_refused = "refused" in job.operation.vectors
         prompts = judging.take(
             job.judge, prompts, job.options, required, report, longest, lists_refused
         )
@@ -269,20 +276,15 @@ def _check_limits(
 ) -> tuple[_RequestChunks, Cost]:
     """Read a whole request, and refuse it as soon as its cost so far exceeds a limit."""
     kept: list[Validated] = []
-    total, places, pairs = Cost(), 0, 0
+    total, held = Cost(), Held()
     with closing(_admit_in_turn(job, reads, parallel)) as chunks:
         for prompts in chunks:
             (cost,) = costs(job, prompts.batch, Segments.whole(len(prompts.batch)))
             total += replace(cost, values=prompts.batch.values)
             total.check(limits)
-            if job.tests_misfit:
-                lengths = ballot_lengths(prompts.batch, job.options.unranked)
-                places += int(lengths.sum())
-                pairs += int(lengths @ (lengths - 1)) // 2
-                values = max(total.values, places)
-                check_limit(values, limits.prompt_values, "values for one misfit test")
-                # Each replicate counts them all again, in one step that cannot be interrupted.
-                check_limit(pairs, limits.ranked_pairs // 20, "ranked pairs for one misfit test")
+            if job.held_whole_for:
+                held += Held.of(prompts.batch, job.options.unranked)
+                held.check(limits, job.held_whole_for)
             if total.values <= VALUES_KEPT or not kept:
                 kept.append(prompts)
     start = sum(prompts.size for prompts in kept)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -237,7 +236,7 @@ def count_to(x, limit):
 
 def test_a_wide_program_stops_in_the_middle_of_its_loop(new_engine, monkeypatch, caplog):
     monkeypatch.setattr(tiers, "_MIN_STOPPABLE_ELEMENTS", 8)
-    engine, x, asked = new_engine(serving=True), np.zeros((1, 8)), count()
+    engine, x, asked = new_engine(serving=True), np.zeros((1, 8)), iter(range(1000))
     np.testing.assert_array_equal(engine.call_batched(count_to, x, 5.0), x + 5)
 
     token = abandoned.set(lambda: next(asked) > 20)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add
 
 import numpy as np
 
@@ -59,6 +60,28 @@ class Cost:
         check_limit(self.drawn_bytes, limits.drawn_bytes, "bytes of draws", "count")
         calls = "calls to the judge (calls_per_response or max_pairs bounds those of a prompt)"
         check_limit(self.judge_calls, limits.judge_calls, calls, field)
+
+
+@dataclass(frozen=True)
+class Held:
+    """The size of prompts that are all in memory at once, after `unranked` has completed them."""
+
+    values: int = 0
+    places: int = 0
+    pairs: int = 0
+
+    @classmethod
+    def of(cls, batch: Batch, unranked: Unranked) -> Held:
+        lengths = ballot_lengths(batch, unranked)
+        return cls(batch.values, int(lengths.sum()), int(lengths @ (lengths - 1)) // 2)
+
+    def __add__(self, other: Held) -> Held:
+        return Held(*map(add, astuple(self), astuple(other)))
+
+    def check(self, limits: Limits, purpose: str) -> None:
+        check_limit(max(self.values, self.places), limits.prompt_values, f"values for {purpose}")
+        # They are all counted in one step, which cannot be interrupted.
+        check_limit(self.pairs, limits.ranked_pairs // 20, f"ranked pairs for {purpose}")
 
 
 def costs_of(

@@ -269,7 +269,7 @@ def _has_quick_program(signature: Signature, seconds: float | None) -> bool:
 
 
 def _may_run_for_seconds(signature: Signature) -> bool:
-    """Operations on whole data sets cut their own work into steps. A solver on one prompt cannot."""
+    """Work on a whole data set is cut into steps. A solver on one wide prompt cannot be."""
     wide = _rows(signature) > 0 and _problem_elements(signature) >= _MIN_STOPPABLE_ELEMENTS
     return wide and _on_one_cpu(signature)
 
