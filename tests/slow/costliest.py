@@ -9,6 +9,8 @@ import json
 import sys
 import time
 from contextlib import suppress
+from functools import partial
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ from servers import metric, serving
 from slow.soak import MEMORY_LIMIT, Request, exchange
 
 LIMITS = Limits()
-STOP_SECONDS = 2
+STOP_SECONDS, REFUSAL_SECONDS = 2, 10
 
 
 def request(path, prompts=None, **options):
@@ -66,6 +68,38 @@ def requests():
     yield "simulations, matrices", request("simulations", responses=128, labellers=5, trials=1900)
     yield "simulations, winners", request("simulations", responses=10**6, labellers=5, trials=50)
 
+    # These are cut down until the service admits them.
+    texts = [" ".join(f"w{x}" for x in random.integers(30_000, size=200)) for _ in range(2000)]
+    yield "diversity, most samples", partial(cut, "diversity", [{"texts": texts[:8]}] * 5000)
+    yield "diversity, widest samples", partial(cut, "diversity", [{"texts": texts}] * 8)
+    crowd = [
+        {"rankings": ranked(random, 8, 10)["rankings"], "labellers": people.tolist()}
+        for people in random.integers(10_000, size=(5000, 10))
+    ]
+    yield "labellers, most votes", partial(cut, "labellers", crowd)
+    yield "analyze, drop_flagged", partial(cut, "analyze", crowd, drop_flagged=True)
+    yield (
+        "plans, most prompts",
+        partial(cut, "plans", [ranked(random, 8, 2)] * 100_000, budget=10**5),
+    )
+    yield "plans, widest", partial(cut, "plans", [ranked(random, 256, 2)] * 100, budget=3000)
+
+
+def cut(path, prompts, share, **options):
+    return request(path, prompts[: ceil(share * len(prompts))], **options)
+
+
+async def largest_admitted(server, make):
+    """A refusal comes at once, so a request that is still running has been admitted."""
+    for share in 0.8 ** np.arange(20):
+        sent = make(share)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REFUSAL_SECONDS):
+                if (await exchange(server.address, sent))[0] in (413, 422):
+                    continue
+        return sent
+    raise AssertionError("nothing was admitted")
+
 
 async def answer_pair(server, sent):
     """The statuses, and the most memory while they were computed."""
@@ -94,6 +128,8 @@ async def main(chosen):
         for name, sent in requests():
             if chosen and not any(part in name for part in chosen):
                 continue
+            if callable(sent):
+                sent = await largest_admitted(server, sent)
             started = time.monotonic()
             statuses, peak = await answer_pair(server, sent)
             seconds = time.monotonic() - started

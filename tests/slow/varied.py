@@ -23,8 +23,15 @@ class Varied:
             "diversity": self.objective,
             "rewards": self.rewards,
         }
-        whole = {"leaderboard": self.leaderboard, "simulations": self.simulation}
-        name = self.pick(*kinds, *whole, *whole, "payoff-checks")
+        whole = {
+            "leaderboard": self.leaderboard,
+            "simulations": self.simulation,
+            "labellers": self.labellers,
+            "plans": self.plan,
+        }
+        if self.random.random() < 0.15:
+            return self.pick(self.samples, self.samples, self.panel, self.without_flagged)()
+        name = self.pick(*kinds, *whole, "leaderboard", "simulations", "payoff-checks")
         if name in kinds:
             most = self.pick(8, 8, 16, 40, 128)
             prompts = [self.prompt(self.size(most)) for _ in range(self.size(4000 // most))]
@@ -125,3 +132,40 @@ class Varied:
             "trials": self.size(500, 2),
         }
         return {"measures": measures, **people, **sizes}
+
+    def crowd(self):
+        n, people = self.size(20, 3), self.size(200, 3)
+        return [
+            {"comparisons": [x | {"labeller": int(self.random.integers(people))} for x in votes]}
+            for votes in (self.votes(n, self.size(200, 10)) for _ in range(self.size(30)))
+        ]
+
+    def labellers(self):
+        options = self.pick({}, {"max_groups": 2}, {"judge_labellers": ["0"]})
+        return {"prompts": self.crowd(), **options}
+
+    def without_flagged(self):
+        name = self.pick("analyze", "targets", "leaderboard")
+        return name, {"prompts": self.crowd(), "drop_flagged": True}
+
+    def plan(self):
+        sizes = [self.size(40, 2) for _ in range(self.size(40))]
+        prompts = [{"responses": list(range(n)), "comparisons": self.votes(n, n)} for n in sizes]
+        options = {"budget": self.size(1000), "goal": self.pick("winner", "target")}
+        return {"prompts": prompts, **options, **self.pick({}, {"labellers": list("abcde")})}
+
+    def texts(self, count):
+        words = (self.random.integers(50, size=self.size(300)) for _ in range(count))
+        return [" ".join(f"w{word}" for word in text) for text in words]
+
+    def samples(self):
+        fields, most = self.pick(["texts"], ["texts", "baseline_texts"]), self.pick(8, 16, 100)
+        count = self.size(400 // most)
+        prompts = [{name: self.texts(self.size(most)) for name in fields} for _ in range(count)]
+        return "diversity", {"prompts": prompts}
+
+    def panel(self):
+        judges = [{"name": f"judge {number}"} for number in range(self.size(5))]
+        shapes = [(len(judges), self.size(128, 2)) for _ in range(self.size(8))]
+        prompts = [{"judge_scores": self.random.normal(size=shape).tolist()} for shape in shapes]
+        return "rewards", {"prompts": prompts, "panel": judges, "objective": "win_rate"}
