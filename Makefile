@@ -81,7 +81,6 @@ check-tunix: $(VENV)/.installed-dev $(VENV)/tunix/.installed
 
 check-verl: $(VENV)/.installed-dev $(VENV)/verl/.installed $(VENV)/tools
 	OMP_NUM_THREADS=1 $(RAY_LOCAL) SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
-		VERL_USE_EXTERNAL_MODULES=nashduel_service.integrations.verl.trainers \
 		$(ON_LOOPBACK) $(VENV)/verl/bin/pytest -rP --noconftest tests/slow/verl/check_verl.py
 
 check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 NEVER = {
     r"^docker |^FROM ": "needs a container engine; check-chart runs the Dockerfile's own steps",
     r"^kubectl port-forward": "needs a kubelet",
-    r"verl\.trainer\.main_ppo": "needs a GPU; check-verl runs its overrides",
+    r"integrations\.verl": "needs a GPU; check-verl runs its overrides",
 }
 SLOW = {
     # 0.0.0.0 is every address, so it belongs in that target's private network.
