@@ -24,10 +24,12 @@ _Length = Field(strict=False, min_length=2, max_length=MAX_KNOTS)
 class PsiTable(Parameters):
     """A piecewise linear Ψ, constant beyond its ends."""
 
-    knots: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _Length]
-    """Preferences from 0 to 1, in rising order."""
-    values: Annotated[tuple[Annotated[float, Field(ge=-_MAX_PAYOFF, le=_MAX_PAYOFF)], ...], _Length]
-    """The payoff at each knot."""
+    knots: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _Length] = Field(
+        description="Preferences from 0 to 1, in rising order."
+    )
+    values: Annotated[
+        tuple[Annotated[float, Field(ge=-_MAX_PAYOFF, le=_MAX_PAYOFF)], ...], _Length
+    ] = Field(description="The payoff at each knot.")
 
     @model_validator(mode="after")
     def _is_a_function(self) -> Self:
