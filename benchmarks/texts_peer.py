@@ -4,13 +4,18 @@ import json
 import sys
 import time
 import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from runpy import run_path
 
 import numpy as np
-from diversity import ngram_diversity_score
 from fast_bleu import SelfBLEU
 from scipy.sparse import csr_matrix
 from vendi_score.text_utils import ngram_vendi_score
 
+# Importing the whole of diversity 0.3.1 needs spaCy, which it does not declare.
+MODULE = Path(find_spec("diversity").origin).with_name("ngram_diversity.py")
+ngram_diversity_score = run_path(MODULE)["ngram_diversity_score"]
 # vendi-score 0.0.3 uses a name that SciPy 1.14 removed.
 csr_matrix.A = property(csr_matrix.toarray)
 warnings.simplefilter("ignore")
