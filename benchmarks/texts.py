@@ -19,6 +19,8 @@ import numpy as np
 import polars as pl
 
 from files import measure
+from harness import ask_peer, fastest
+from nashduel_service import diversity
 
 PROMPTS, SAMPLES, WORDS, PEERS_PROMPTS = 10_000, 8, 200, 500
 
@@ -37,19 +39,15 @@ def workload(prompts, first=0):
     return pl.DataFrame({"prompt": "Question " + names.cast(pl.String), "response": texts})
 
 
-def ask_peers(lists, python):
-    from harness import ask_peer
-
+def ask_peers(python, packages, script, inputs, *arguments):
+    """What `script` prints for `inputs`, run by `python` or else with `packages` installed."""
     if not python:
-        return ask_peer("diversity,vendi-score,fast-bleu", "texts_peer.py", text=json.dumps(lists))
-    command = [python, Path(__file__).with_name("texts_peer.py")]
-    return json.loads(subprocess.check_output(command, input=json.dumps(lists), text=True))
+        return ask_peer(packages, script, *arguments, text=json.dumps(inputs))
+    command = [python, Path(__file__).with_name(script), *arguments]
+    return json.loads(subprocess.check_output(command, input=json.dumps(inputs), text=True))
 
 
 def speed(python=None):
-    from harness import fastest
-    from nashduel_service import diversity
-
     frame = workload(PROMPTS)
     start = time.perf_counter()
     diversity(frame)
@@ -57,7 +55,7 @@ def speed(python=None):
     answer, seconds = fastest(lambda: diversity(frame), seconds=8)
 
     lists = frame["response"].head(PEERS_PROMPTS * SAMPLES).reshape((-1, SAMPLES)).to_list()
-    peers = ask_peers(lists, python)
+    peers = ask_peers(python, "diversity,vendi-score,fast-bleu", "texts_peer.py", lists)
     ours = answer.results["samples"].head(PEERS_PROMPTS).struct
     # The package `diversity` is no oracle: its n-grams cross texts, and it adjusts for nothing.
     for name, tolerance in (("vendi", 1e-6), ("self_bleu", 1e-5), ("distinct_ngrams", 0.02)):

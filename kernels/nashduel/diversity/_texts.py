@@ -45,12 +45,22 @@ def overlap(counts: ArrayLike) -> Overlap:
     [2.0, 2.0]
     """
     counts = as_float(counts)
-    is_most = counts == counts.max(axis=-2, keepdims=True)
-    runner_up = jnp.where(is_most, 0, counts).max(axis=-2, keepdims=True)
-    # Only a text that has more of an n-gram than every other text is clipped.
-    clipped = is_most & (is_most.sum(axis=-2, keepdims=True, dtype=jnp.int32) == 1)
     products = jnp.matmul(counts, counts.mT, precision=lax.Precision.HIGHEST)
-    return Overlap(products, jnp.where(clipped, runner_up, counts).sum(axis=-1))
+    # A text's count is clipped only if it is the largest, and then to the second largest.
+    return Overlap(products, jnp.minimum(counts, _second_largest(counts)).sum(axis=-1))
+
+
+def _second_largest(counts: Float[Array, "... n g"]) -> Float[Array, "... 1 g"]:
+    """By a knockout between halves, which XLA fuses into one pass. For one text it is 0."""
+    n = counts.shape[-2]
+    widths = [(0, 0)] * (counts.ndim - 2) + [(0, (1 << (n - 1).bit_length()) - n), (0, 0)]
+    first = jnp.pad(counts, widths)
+    second = jnp.zeros_like(first)
+    while first.shape[-2] > 1:
+        a, b = jnp.split(first, 2, axis=-2)
+        second = jnp.maximum(jnp.minimum(a, b), jnp.maximum(*jnp.split(second, 2, axis=-2)))
+        first = jnp.maximum(a, b)
+    return second
 
 
 @kernel(differentiable=False, weights=Spec("k n g"), counts=Spec("n g"))

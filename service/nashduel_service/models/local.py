@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from nashduel_service.schemas.training import FEWEST_TOKENS
 _REPOSITORY, _REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 DEFAULT = f"{_REPOSITORY}@{_REVISION}"
 _TOKENIZER, _NETWORKS = "tokenizer.json", ("onnx/model.onnx", "model.onnx")
-_TOKENS_A_BATCH = 1024
+# The activations of larger batches no longer fit the cache, and each token takes longer.
+_TOKENS_A_BATCH = 256
 # WordPiece reads a longer word as one unknown token, whatever its letters.
 _LONG_WORD = re.compile(r"(\w{100})(?=\w)")
 
@@ -42,9 +44,8 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
             message = f"is not an encoder; it must hold {_TOKENIZER} and {' or '.join(_NETWORKS)}"
             raise InputError(message, str(folder))
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = cores(), 4
-        # Otherwise idle threads busy-wait, and take cores from the JAX kernels.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Each core takes batches of its own. Sharing one would make them wait at every layer.
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
             self._tokenizer = _open_tokenizer(folder / _TOKENIZER)
             self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
@@ -89,12 +90,21 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
         """A batch holds windows of one length, so padding cannot cost time or change a result."""
         lengths = np.fromiter(map(len, windows), np.int64)
         order = lengths.argsort(kind="stable")
+        batches: list[Ints] = []
         for alike in equal_segments(lengths[order]).slices():
             step = max(1, _TOKENS_A_BATCH // int(lengths[order[alike.start]]))
-            for start in range(alike.start, alike.stop, step):
-                places = order[start : min(start + step, alike.stop)]
-                ids = [(*self._before, *windows[place], *self._after) for place in places]
-                yield places, self._run(np.array(ids, np.int64))
+            batches += np.split(order[alike], range(step, alike.stop - alike.start, step))
+
+        def embed(places: Ints) -> tuple[Ints, Vectors]:
+            ids = [(*self._before, *windows[place], *self._after) for place in places]
+            return places, self._run(np.array(ids, np.int64))
+
+        pool = ThreadPoolExecutor(cores(), thread_name_prefix="nashduel-encoder")
+        try:
+            # The longest go first, so that the cores finish together.
+            yield from pool.map(embed, reversed(batches))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _run(self, ids: Ints) -> Vectors:
         known = {

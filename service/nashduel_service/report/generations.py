@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -158,7 +159,7 @@ def generations_page(summary: DiversitySummary, counts: AnswerCounts, origin: Or
         summary=summary,
         samples=samples,
         changes=rows,
-        reach=max(np.ceil(10 * reach) / 10, 0.1),
+        reach=max(ceil(10 * reach) / 10, 0.1),
         means=means(samples),
         answers=counts.rows("baseline", "current") if rows else counts.rows("alone"),
     )

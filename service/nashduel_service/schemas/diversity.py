@@ -24,7 +24,9 @@ class PolicyDiversity(Spread):
     kl: float | None
     """KL(policy ‖ target)."""
     jensen_shannon: float | None
+    """The mean KL divergence of the policy and the target from their mixture."""
     total_variation: float | None
+    """Half the sum of their absolute differences."""
     minority_retention: float | None
     """The policy's mass outside the target's best responses, over the target's. 0 is collapse."""
     matching_divergence: float | None
@@ -40,6 +42,7 @@ class PolicyDiversity(Spread):
     win_rate: float | None
     """The chance of beating a draw from the reference."""
     win_rate_against_target: float | None
+    """The chance of beating a draw from the target."""
     exploitability: float | None
     """How much the best reply gains against the policy, in the game with `tau`."""
     vendi: float | None
@@ -52,6 +55,7 @@ class RewardModel(Schema):
     agreement: float | None
     """The share of the majorities that the rewards order rightly. Equal rewards count half."""
     majorities: int
+    """The compared pairs that have a majority."""
     misfit: float | None
     """The KL divergence from the preferences to the rewards' predictions, summed over pairs."""
     excess_misfit: float | None
@@ -60,7 +64,9 @@ class RewardModel(Schema):
 
 class DiversityResult(ObjectiveResult):
     diversity: PolicyDiversity
+    """Of the policy. For samples, that is their classes' shares."""
     reward_model: RewardModel
+    """Of the prompt's `rewards`."""
     samples: Samples | None
     """Null unless the prompt has samples."""
     comparison: PromptComparison | None
@@ -75,6 +81,7 @@ class Retention(Schema):
     wanted: float
     """The targets' total mass there."""
     prompts: int
+    """The prompts that it covers."""
     infinite: int
     """The prompts that it leaves out because only the policy has mass there."""
 
@@ -101,21 +108,37 @@ class DiversitySummary(ObjectiveSummary):
     agreed_halves: int
     """Two for each majority that the rewards order rightly, and one for each that they tie."""
     entropy: Mean
+    """Of each prompt's `diversity.entropy`."""
     effective_responses: Mean
+    """Of each prompt's `diversity.effective_responses`."""
     top_mass: Mean
+    """Of each prompt's `diversity.top_mass`."""
     support_size: Mean
+    """Of each prompt's `diversity.support_size`."""
     gini_simpson: Mean
+    """Of each prompt's `diversity.gini_simpson`."""
     kl: Mean
+    """Of each prompt's `diversity.kl`."""
     jensen_shannon: Mean
+    """Of each prompt's `diversity.jensen_shannon`."""
     total_variation: Mean
+    """Of each prompt's `diversity.total_variation`."""
     minority_retention: Retention
+    """Of each prompt's `diversity.minority_retention`."""
     matching_divergence: Mean
+    """Of each prompt's `diversity.matching_divergence`."""
     win_rate: Mean
+    """Of each prompt's `diversity.win_rate`."""
     win_rate_against_target: Mean
+    """Of each prompt's `diversity.win_rate_against_target`."""
     exploitability: Mean
+    """Of each prompt's `diversity.exploitability`."""
     vendi: Mean
+    """Of each prompt's `diversity.vendi`."""
     misfit: Mean
+    """Of each prompt's `reward_model.misfit`."""
     excess_misfit: Mean
+    """Of each prompt's `reward_model.excess_misfit`."""
     samples: SamplesSummary | None = None
     """Null unless some prompt has samples."""
     comparison: CheckpointComparison | None = None

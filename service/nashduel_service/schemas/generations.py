@@ -26,7 +26,9 @@ class Mean(Schema):
     """A mean over the prompts where a measure is finite."""
 
     mean: float | None
+    """Null if it is finite for no prompt."""
     prompts: int
+    """The prompts that it covers."""
     infinite: int
     """The prompts that it leaves out because the measure is infinite there."""
 
@@ -62,6 +64,7 @@ class Measures(Schema):
 
 class Samples(Measures):
     count: int
+    """The samples, with their repeats."""
     partition: list[int]
     """Each sample's class. Classes are numbered from 0, as they first appear."""
     matches: list[int] | None
@@ -74,14 +77,18 @@ class PromptComparison(Schema):
     count: int
     """That number. The checkpoint with more gives a random subset."""
     baseline: Measures
+    """Of `baseline_texts`."""
     current: Measures
+    """Of the prompt's own samples."""
 
 
 class SamplesSummary(Schema):
     """Means over the prompts that have samples."""
 
     classed_by: ClassedBy
+    """What decided that two samples give the same answer."""
     prompts: int
+    """The prompts that have samples."""
     lone: int
     """The prompts with one sample, which can show no diversity."""
     one_class: int
@@ -91,15 +98,25 @@ class SamplesSummary(Schema):
     matched: Mean
     """The share of the field `samples` that gives one of the prompt's responses."""
     count: Mean
+    """Of the number of samples."""
     distinct: Mean
+    """Of the different texts."""
     classes: Mean
+    """Of the groups of samples that give one answer."""
     effective_classes: Mean
+    """Of the effective number of those classes."""
     top_share: Mean
+    """Of the largest class's share."""
     vendi: Mean
+    """Of the Vendi score of n-grams."""
     embedding_vendi: Mean
+    """Of the Vendi score of embeddings."""
     distinct_ngrams: Mean
+    """Of expectation-adjusted distinct-n."""
     self_bleu: Mean
+    """Of self-BLEU."""
     words: Mean
+    """Of a sample's length in words."""
 
     def __add__(self, other: Self) -> Self:
         sums = {name: mine + getattr(other, name) for name, mine in self if name != "classed_by"}
@@ -110,8 +127,11 @@ class Difference(Schema):
     """One measure's means over the prompts that both checkpoints answered, at equal counts."""
 
     baseline: float | None
+    """The baseline's mean. Null if no prompt has this measure."""
     current: float | None
+    """The current checkpoint's mean."""
     prompts: int
+    """The prompts that both means cover."""
     deviation: float
     """The standard deviation of the prompts' differences."""
 
@@ -145,6 +165,7 @@ class Difference(Schema):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def upper(self) -> float | None:
+        """The other end of that interval."""
         return self._bound(0.975)
 
     def direction(self, level: float = 0.05, tolerance: float = 0) -> int:
@@ -191,14 +212,23 @@ class Verdict(Schema):
 
 class CheckpointComparison(Schema):
     distinct: Difference
+    """Of the different texts."""
     classes: Difference
+    """Of the groups of samples that give one answer."""
     effective_classes: Difference
+    """Of the effective number of those classes."""
     top_share: Difference
+    """Of the largest class's share."""
     vendi: Difference
+    """Of the Vendi score of n-grams."""
     embedding_vendi: Difference
+    """Of the Vendi score of embeddings."""
     distinct_ngrams: Difference
+    """Of expectation-adjusted distinct-n."""
     self_bleu: Difference
+    """Of self-BLEU."""
     words: Difference
+    """Of a sample's length in words."""
 
     def __add__(self, other: Self) -> Self:
         return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
@@ -247,27 +277,34 @@ def _from_to(measure: Difference, style: str) -> str:
 
 class SampleClass(Schema):
     count: int
+    """The samples that give this answer."""
     text: str
     """The start of its most typical sample."""
 
 
 class ShownSamples(Schema):
     count: int
+    """The samples that were measured."""
     effective_classes: float
+    """Their effective number of answers."""
     vendi: float
+    """Their Vendi score."""
     largest: list[SampleClass]
     """Up to eight classes, the largest first."""
 
 
 class CollapsedPrompt(Schema):
     id: str | None
+    """The prompt's id, or null if it has none."""
     prompt: str
     """The start of its text, if it has one."""
     kept: float
     """The geometric mean of `effective_classes` and `vendi`, over the baseline's or, with no
     baseline, over the number of samples."""
     current: ShownSamples
+    """Its samples."""
     baseline: ShownSamples | None
+    """The baseline's, if there is one."""
 
     def __lt__(self, other: Self) -> bool:
         """Whether it is the milder case. Ties do not depend on the order of the prompts."""

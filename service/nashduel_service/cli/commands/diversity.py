@@ -64,7 +64,6 @@ def diversity(
         raise InputError("--samples-column needs --baseline or --samples; for FILE, use --column")
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.output import write_results
-        from nashduel_service.cli.render.generations_report import GenerationsReport
         from nashduel_service.cli.render.summary import show
         from nashduel_service.cli.streamed import StreamedAnswer
         from nashduel_service.destination import check_destination
@@ -74,9 +73,11 @@ def diversity(
         sources = list(filter(None, (*file, baseline, samples, responses)))
         if output:
             check_destination(output, *sources)
-        page = report and GenerationsReport(
-            report, sources, [samples] if samples else file, baseline
-        )
+        page = None
+        if report:
+            from nashduel_service.cli.render.generations_report import GenerationsReport
+
+            page = GenerationsReport(report, sources, [samples] if samples else file, baseline)
         data = file_input(file, column, outcome, encoding, progress)
         table = responses_input(responses, responses_column, encoding)
         roles = flags.roles("--samples-column", samples_column) or None
@@ -87,14 +88,14 @@ def diversity(
             engine, data, options, table, scheduler, judge.encoder, baseline, samples, roles
         )
         streamed = StreamedAnswer(as_json)
-        answers = streamed.watch(page.watch(answers) if page else answers)
+        answers = streamed.watch(page.counts.watch(answers) if page else answers)
         if output:
             write_results(answers, output)
         else:
             deque(answers, maxlen=0)
         if page:
             progress("Writing the report")
-            page.write(streamed.answer, source)
+            page.write_generations(streamed.answer, source)
 
     summary = streamed.answer.summary
     assert isinstance(summary, DiversitySummary)

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 import nashduel as nd
 from nashduel_service.data.hashing import Hashes
-from nashduel_service.engine.buckets import WIDTHS
+from nashduel_service.engine.buckets import WIDTHS, width_for
 from nashduel_service.engine.engine import Engine
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.diversity.common_words import COMMON_WORDS, NEGATIONS
 from nashduel_service.operations.diversity.words import Words, split_words
 from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, Texts, changes
@@ -37,7 +38,7 @@ _PROMPT_SHIFT, _HASH_SHIFT = 52, 12
 _HASH_BITS = np.uint64(2**_PROMPT_SHIFT - 2**_HASH_SHIFT)
 _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 # A block's arrays fit the processor's cache. Its cells also keep its prompts within 12 bits.
-_BLOCK_CHARACTERS, _BLOCK_CELLS = 2**18, 2**15
+_BLOCK_CHARACTERS, _BLOCK_CELLS = 2**19, 2**15
 _TILE_COLUMNS, _CELLS_A_CALL = 128, 2**17
 
 
@@ -74,9 +75,13 @@ def count_shared(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
         np.empty(pairs.lengths.sum()),
         np.empty((pairs.lengths.sum(), len(WEIGHTINGS)), np.float32),
     )
-    for block, width in _blocks(characters(texts) + _lengths(prompts), groups.lengths):
+    blocks = list(_blocks(characters(texts) + _lengths(prompts), groups.lengths))
+
+    def count(block: Ints) -> Shared:
+        return _count_block(engine, prompts[block], texts.select(block))
+
+    for block, counted in zip(blocks, map_in_order(count, blocks), strict=True):
         own, cells = groups.elements(block), pairs.elements(block)
-        counted = _count_block(engine, prompts[block], texts.select(block), width)
         columns: zip[Any] = zip(found, (*[own] * 4, block, cells, cells), counted, strict=True)
         for whole, places, part in columns:
             whole[places] = part
@@ -93,18 +98,19 @@ def _lengths(texts: Texts) -> Ints:
     return np.fromiter(map(len, texts), np.int64, len(texts))
 
 
-def _blocks(sizes: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
+def _blocks(sizes: Ints, counts: Ints) -> Iterator[Ints]:
     """Prompts of `sizes` characters and `counts` texts, in blocks that are padded to one width."""
     widths = WIDTHS[WIDTHS.searchsorted(counts)]
     for width in np.unique(widths).tolist():
         prompts = np.flatnonzero(widths == width)
         load = np.maximum(sizes[prompts] / _BLOCK_CHARACTERS, width**2 / _BLOCK_CELLS)
         firsts = np.flatnonzero(changes((load.cumsum() - load).astype(int)))
-        yield from ((block, width) for block in np.split(prompts, firsts[1:]))
+        yield from np.split(prompts, firsts[1:])
 
 
-def _count_block(engine: Engine, prompts: Texts, texts: Ragged, width: int) -> Shared:
+def _count_block(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
     groups, words = texts.segments, split_words(texts.values.tolist())
+    width = width_for(groups.lengths.max())
     mask = np.arange(width) < groups.lengths[:, None]
     ngrams = np.maximum(words.texts.lengths[:, None] - np.arange(ORDERS), 0)
     matches, distinct = np.empty(ngrams.shape), np.empty((len(groups), ORDERS), np.int64)
@@ -112,17 +118,18 @@ def _count_block(engine: Engine, prompts: Texts, texts: Ragged, width: int) -> S
 
     for order, keys in enumerate(_sorted_keys(words, groups)):
         is_first = changes(keys >> _HASH_SHIFT)
-        vocabulary = keys[is_first] & ~np.uint64(2**_HASH_SHIFT - 1)
-        distinct[:, order] = _by_prompt(vocabulary, len(groups)).lengths
         if order == 0:
+            vocabulary = keys.compress(is_first) & ~np.uint64(2**_HASH_SHIFT - 1)
             tiles = _Tiles(keys, is_first, len(groups), width)
             shared, covered = tiles.total(engine, _of_words, _word_kinds(vocabulary, prompts))
         else:
             # Most longer n-grams occur once, and only add 1 to their own text's squared length.
-            repeated = ~(is_first & np.append(is_first[1:], True))
-            tiles = _Tiles(keys[repeated], is_first[repeated], len(groups), width)
+            repeated = np.flatnonzero(~(is_first & np.append(is_first[1:], True)))
+            tiles = _Tiles(keys.take(repeated), is_first.take(repeated), len(groups), width)
             shared, in_tiles = tiles.total(engine, _of_ngrams)
             np.einsum("bii->bi", shared.products)[mask] += ngrams[:, order] - in_tiles[mask]
+        repeats = _by_prompt(tiles.keys, len(groups)).lengths - tiles.ngrams.lengths
+        distinct[:, order] = np.add.reduceat(ngrams[:, order], groups.starts) - repeats
         norms = np.sqrt(np.maximum(np.einsum("bii->bi", shared.products), 1))
         similarity += shared.products / (norms[:, :, None] * norms[:, None])
         matches[:, order] = shared.matches[mask]
@@ -158,23 +165,39 @@ def _by_prompt(keys: Hashes, prompts: int) -> Segments:
     return Segments(np.diff(keys.searchsorted(bounds)))
 
 
-@cache
-def _listed(words: str) -> Hashes:
-    return np.unique(split_words([words]).hashes & _HASH_BITS)
-
-
 def _word_kinds(vocabulary: Hashes, prompts: Texts) -> NDArray[np.uint8]:
     """The flags `_UNCOMMON`, `_NOVEL` and `_NEGATION` of each prompt's words."""
-    hashes, asked = vocabulary & _HASH_BITS, split_words(prompts.tolist())
+    listed, kinds_of_listed, may_be_listed = _listed_words()
+    kinds = np.full(len(vocabulary), _UNCOMMON | _NOVEL)
+    likely = np.flatnonzero(may_be_listed.take(_slots(vocabulary)))
+    places, found = _find(vocabulary[likely] & _HASH_BITS, listed)
+    kinds[likely[found]] = kinds_of_listed[places[found]]
+
+    asked = split_words(prompts.tolist())
     own = asked.hashes & _HASH_BITS | asked.texts.owner.astype(np.uint64) << _PROMPT_SHIFT
-    uncommon = ~_among(hashes, _listed(COMMON_WORDS))
-    novel = uncommon & ~_among(vocabulary, np.sort(own))
-    negation = _among(hashes, _listed(NEGATIONS))
-    return np.asarray(uncommon * _UNCOMMON | novel * _NOVEL | negation * _NEGATION, np.uint8)
+    places, found = _find(own, vocabulary)
+    kinds[places[found]] &= ~_NOVEL
+    return kinds
 
 
-def _among(keys: Hashes, in_order: Hashes) -> Flags:
-    return np.asarray(in_order.take(in_order.searchsorted(keys), mode="clip") == keys)
+@cache
+def _listed_words() -> tuple[Hashes, NDArray[np.uint8], Flags]:
+    """Their sorted hashes, their flags, and a filter that spares most words the search."""
+    words = split_words([COMMON_WORDS, NEGATIONS])
+    hashes, firsts = np.unique(words.hashes & _HASH_BITS, return_index=True)
+    may_be_listed = np.zeros(2**16, bool)
+    may_be_listed[_slots(hashes)] = True
+    is_negation = words.texts.owner[firsts] == 1
+    return hashes, is_negation * (_UNCOMMON | _NOVEL | _NEGATION), may_be_listed
+
+
+def _slots(keys: Hashes) -> NDArray[np.uint16]:
+    return (keys >> _HASH_SHIFT).astype(np.uint16)
+
+
+def _find(keys: Hashes, in_order: Hashes) -> tuple[Ints, Flags]:
+    places = in_order.searchsorted(keys)
+    return places, in_order.take(places, mode="clip") == keys
 
 
 class _Tiles:
@@ -183,8 +206,8 @@ class _Tiles:
     def __init__(self, keys: Hashes, is_first: Flags, prompts: int, width: int) -> None:
         columns = max(_TILE_COLUMNS, 1 << (width - 1).bit_length())
         self._shape = max(1, _CELLS_A_CALL // (width * columns)), width, columns
-        self._keys, self._firsts = keys.view(np.int64), np.flatnonzero(is_first)
-        ngrams = _by_prompt(keys[self._firsts], prompts)
+        self.keys, self._firsts = keys, np.flatnonzero(is_first)
+        self.ngrams = ngrams = _by_prompt(keys.take(self._firsts), prompts)
         tiles = Segments(np.maximum(-(-ngrams.lengths // columns), 1))
         self._owner = tiles.owner
         shifts = (tiles.starts * columns - ngrams.starts).repeat(ngrams.lengths)
@@ -210,8 +233,8 @@ class _Tiles:
         tiles, width, columns = self._shape
         low, high = self._column.searchsorted([first * columns, (first + tiles) * columns])
         column = self._column[low:high] - first * columns
-        bounds = np.append(self._firsts[low : high + 1], len(self._keys))[: high - low + 1]
-        keys = self._keys[bounds[0] : bounds[-1]]
+        bounds = np.append(self._firsts[low : high + 1], len(self.keys))[: high - low + 1]
+        keys = self.keys[bounds[0] : bounds[-1]].view(np.int64)
         cells = (column + (column & -columns) * (width - 1)).repeat(np.diff(bounds))
         cells += (keys & 2**_HASH_SHIFT - 2) * (columns // 2)
 
@@ -223,7 +246,11 @@ class _Tiles:
             return [count(cells)]
         laid_out = np.zeros(tiles * columns, np.uint8)
         laid_out[column] = kinds[low:high]
-        return [count(cells), count(cells[keys & 1 == 1]), laid_out.reshape(tiles, 1, columns)]
+        return [
+            count(cells),
+            count(cells.compress(keys & 1 == 1)),
+            laid_out.reshape(tiles, 1, columns),
+        ]
 
 
 def _of_ngrams(counts: Array) -> tuple[nd.diversity.Overlap, Array]:
