@@ -57,11 +57,11 @@ class Change(NamedTuple):
 
     @property
     def relative(self) -> list[float] | None:
-        """The lower bound, the difference and the upper bound, as shares of the baseline."""
+        """The lower bound, the difference and the upper bound, as shares of the larger mean."""
         values = self.measure.lower, self.measure.difference, self.measure.upper
         known = [x for x in values if x is not None]
-        baseline = self.measure.baseline
-        return [x / baseline for x in known] if baseline and len(known) == 3 else None
+        larger = max(self.measure.baseline or 0, self.measure.current or 0)
+        return [x / larger for x in known] if larger and len(known) == 3 else None
 
 
 def changes(comparison: CheckpointComparison) -> list[Change]:

@@ -17,7 +17,7 @@ FEWEST_PROMPTS = 6
 time."""
 DECISIVE = {"effective_classes": "the effective number of answers", "vendi": "the Vendi score"}
 """The measures behind a verdict: one of what the samples say, and one of how they say it."""
-# A change in the mean length by this share moves the other measures visibly.
+# A change in the mean length by this share, and by a word at least, moves the other measures visibly.
 _NOTABLE_LENGTH = 0.1
 _ROUNDING = 1e-9
 
@@ -262,7 +262,7 @@ class CheckpointComparison(Schema):
 
     def _length_note(self) -> str | None:
         words, change = self.words, self.words.difference or 0
-        if not words.direction() or abs(change) < _NOTABLE_LENGTH * (words.baseline or 0):
+        if not words.direction() or abs(change) < max(_NOTABLE_LENGTH * (words.baseline or 0), 1):
             return None
         return (
             f"The samples got {'longer' if change > 0 else 'shorter'}, {_from_to(words, ',.1f')} "
@@ -278,6 +278,8 @@ def _from_to(measure: Difference, style: str) -> str:
 class SampleClass(Schema):
     count: int
     """The samples that give this answer."""
+    distinct: int
+    """The different texts among them."""
     text: str
     """The start of its most typical sample."""
 

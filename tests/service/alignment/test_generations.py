@@ -223,6 +223,14 @@ def test_four_wordings_of_an_answer_get_one_share_of_the_target(ask, evidence):
     assert answer["summary"]["dropped_rows"] == 0
 
 
+def test_a_reward_model_is_audited_on_each_text_and_not_on_classes(ask):
+    (result,) = ask({"texts": TEA, "rewards": [4, 3, 1, 2], "scores": [[4, 3, 2, 1]]})["results"]
+    assert (result["reward_model"]["agreement"], result["samples"]["classes"]) == (
+        pytest.approx(5 / 6),
+        1,
+    )
+
+
 def test_one_class_is_not_taken_for_a_perfect_match(ask):
     answer = ask({"texts": TEA, "rewards": [1, 2, 3, 4]})
     assert answer["results"][0]["diversity"]["kl"] is None
@@ -283,7 +291,10 @@ def test_the_intervals_are_those_of_a_paired_t_test(ask):
     )
     worst = summary["most_collapsed"]
     assert [x["id"] for x in worst[:5]] == ["0", "3", "6", "9", "1"]
-    assert (len(worst), worst[0]["current"]["largest"]) == (10, [{"count": 4, "text": "okapi"}])
+    assert (len(worst), worst[0]["current"]["largest"]) == (
+        10,
+        [{"count": 4, "distinct": 1, "text": "okapi"}],
+    )
 
 
 def test_differences_add_up_across_batches():

@@ -7,7 +7,7 @@ from nashduel_service.cli.render.text import Paragraphs, heading, table
 from nashduel_service.report import generations as words
 from nashduel_service.report.text import counted, interval, readable
 from nashduel_service.schemas.diversity import DiversitySummary
-from nashduel_service.schemas.generations import CollapsedPrompt
+from nashduel_service.schemas.generations import CollapsedPrompt, SampleClass
 
 _PROMPTS_SHOWN, _CLASSES_SHOWN, _CHARACTERS_SHOWN = 3, 3, 60
 
@@ -41,13 +41,18 @@ def _row(change: words.Change) -> tuple[str, ...]:
     )
 
 
+def _wording(answer: SampleClass) -> str:
+    others = f" (1 of {answer.distinct} wordings)" * (answer.distinct > 1)
+    return (readable(answer.text, _CHARACTERS_SHOWN - len(others)) or "(empty)") + others
+
+
 def _case(case: CollapsedPrompt) -> Group:
     rows = []
     for side, shown in (("baseline", case.baseline), ("current", case.current)):
         if not shown:
             continue
         largest = shown.largest[:_CLASSES_SHOWN]
-        lines = [(x.count, readable(x.text, _CHARACTERS_SHOWN) or "(empty)") for x in largest]
+        lines = [(x.count, _wording(x)) for x in largest]
         if others := shown.count - sum(x.count for x in largest):
             lines.append((others, "(other answers)"))
         for number, (count, text) in enumerate(lines):

@@ -136,7 +136,10 @@ class Diversity(Operation[DiversityOptions]):
         self, engine: Engine, batch: Batch, requests: Segments, options: DiversityOptions
     ) -> tuple[Part, list[Summary]]:
         found, classed_by = self._measure(engine, batch, options), self.classed_by(options)
-        rows = np.flatnonzero(texts_are_samples(batch) & ~batch.has("policy_logprobs"))
+        # Rewards beside preferences are an audit of the reward model, which needs each response.
+        has_rewards_to_audit = batch.has("rewards") & (batch.voted | batch.has("probabilities"))
+        as_given = batch.has("policy_logprobs") | has_rewards_to_audit
+        rows = np.flatnonzero(texts_are_samples(batch) & ~as_given)
         pooling = ClassPooling(batch, rows, found.partition.select(rows).values, options.audit)
         pooled = with_matched_counts(pooling.batch, found.matches)
 

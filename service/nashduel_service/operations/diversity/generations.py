@@ -14,7 +14,7 @@ from nashduel_service.operations.diversity.audit import mean_of
 from nashduel_service.operations.diversity.classifier import Classifier
 from nashduel_service.operations.diversity.measures import Measured, match, measure
 from nashduel_service.operations.diversity.sets import SetsToMeasure, TextSets, field_of
-from nashduel_service.ragged import Floats, Ints, Ragged, Segments
+from nashduel_service.ragged import Floats, Ints, Ragged, Segments, changes
 from nashduel_service.schemas.generations import (
     MOST_COLLAPSED_KEPT,
     CheckpointComparison,
@@ -55,8 +55,11 @@ class _Side(NamedTuple):
         index, groups = self.sets.rows.searchsorted(row), self.sets.texts.segments
         own = slice(groups.starts[index], groups.ends[index])
         sizes, texts = np.bincount(self.measured.representative[own]), self.sets.texts.values[own]
+        distinct = np.bincount(self.measured.representative[own][changes(texts)])
         largest = [
-            SampleClass(count=sizes[i], text=shorten(texts[i], _CHARACTERS_SHOWN))
+            SampleClass(
+                count=sizes[i], distinct=distinct[i], text=shorten(texts[i], _CHARACTERS_SHOWN)
+            )
             for i in (-sizes).argsort(kind="stable")[:_CLASSES_SHOWN]
             if sizes[i]
         ]
