@@ -633,6 +633,7 @@ class CheckpointComparison(TypedDict):
 
 class SampleClass(TypedDict):
     count: int
+    distinct: int
     text: str
 
 
