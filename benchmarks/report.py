@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from string import ascii_lowercase
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -20,6 +21,17 @@ def million_prompts(n: int = 1_000_000) -> pl.DataFrame:
     (a, b), rewards = np.triu_indices(3, 1), np.random.default_rng(0).normal(size=(n, 3))
     gap = (rewards[:, a] - rewards[:, b]).ravel()
     return counts(np.arange(n).repeat(3), np.tile(a, n), np.tile(b, n), gap)
+
+
+def long_texts(n: int = 30_000) -> pl.DataFrame:
+    """Three responses of 1,000 characters to each prompt, of words that follow Zipf's law."""
+    random = np.random.default_rng(0)
+    words = np.array(["".join(x) for x in random.choice(list(ascii_lowercase), (5000, 5))], object)
+    texts = pl.Series(list(map(" ".join, words[random.zipf(1.2, (4 * n, 167)) % len(words)])))
+    first = 4 * np.arange(n).repeat(3)
+    a, b = (first + 1 + np.tile(side, n) for side in np.triu_indices(3, 1))
+    table = counts(first, a, b, np.zeros(3 * n)).drop("a", "b")
+    return table.with_columns(prompt=texts[first], response_a=texts[a], response_b=texts[b])
 
 
 def most_items(n: int = 2_000, pairs: int = 20_000) -> pl.DataFrame:
@@ -39,7 +51,9 @@ def measure(*arguments: str | Path) -> str:
 def main() -> None:
     with TemporaryDirectory() as folder:
         data, report = Path(folder, "votes.parquet"), Path(folder, "report.html")
-        for command, simulate in (("analyze", million_prompts), ("leaderboard", most_items)):
+        for simulate in (million_prompts, long_texts, most_items):
+            command = "leaderboard" if simulate is most_items else "analyze"
+            print(simulate.__name__)
             simulate().write_parquet(data)
             # With the report first, so that any compiling counts against it.
             cost = measure(command, data, "--report", report)

@@ -39,7 +39,7 @@ def simulate_rankings() -> pl.DataFrame:
 
 
 def photograph(report: Path, picture: Path) -> None:
-    """From the top of the page to its worst prompts, with the most cyclic one open."""
+    """From the top of the page to its first prompts, with the most cyclic one open."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -48,7 +48,7 @@ def photograph(report: Path, picture: Path) -> None:
         browser = playwright.chromium.launch(executable_path=chromium, chromium_sandbox=sandbox)
         page = browser.new_page(viewport={"width": 1200, "height": 900})
         page.goto(report.resolve().as_uri())
-        prompts = page.locator("#worst > table > tbody")
+        prompts = page.locator("#listed > table > tbody")
         prompts.first.get_by_role("button").click()
         page.get_by_role("button", name="Cycles of three").click()
         prompts.first.get_by_role("button").click()

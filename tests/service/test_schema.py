@@ -64,6 +64,17 @@ def test_the_decoder_takes_what_the_schema_publishes(name):
         assert kinds(decoded["properties"][field]) == kinds(node), field
 
 
+def test_every_field_is_described(client):
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    fields = ((name, *x) for name, y in schemas.items() for x in y.get("properties", {}).items())
+    assert [f"{name}.{field}" for name, field, x in fields if not x.get("description")] == []
+
+
+def test_an_endpoint_opens_with_its_body_and_no_parameters(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert not any("parameters" in route for path in paths.values() for route in path.values())
+
+
 def test_the_bare_address_leads_to_the_docs(client):
     assert client.get("/").url.path == "/docs"
 

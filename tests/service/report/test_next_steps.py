@@ -64,6 +64,12 @@ def test_the_next_command_runs(nashduel, save, tmp_path, content, flags, ending)
     assert (tmp_path / command.split()[-1]).stat().st_size
 
 
+def test_an_input_that_names_its_labellers_leads_to_them(nashduel, save):
+    rows = [f"{pair},a,w{k}\n" for pair in ("x,y", "y,z", "z,x") for k in range(12)]
+    out = nashduel("analyze", save("a,b,winner,worker\n" + "".join(rows)).name, "--misfit").out
+    assert "\n  nashduel labellers input.csv\n" in out
+
+
 def test_without_the_test_the_next_command_is_the_test(nashduel, example):
     command = printed_command(nashduel("analyze", example, "--estimate", "observed").out)
     assert words_of(command)[1:] == ["analyze", str(example), "--estimate", "observed", "--misfit"]

@@ -1,9 +1,13 @@
 import gzip
 import re
 
+import numpy as np
+import polars as pl
 import pytest
 
+from nashduel_service import analyze
 from nashduel_service.cli.render import html as command
+from nashduel_service.report.findings import points_off
 from reports import HOSTILE, Page, as_lines, ring_of_votes
 
 PARADOX = {"id": "paradox", "rankings": [list("abc"), list("bca"), list("cab")]}
@@ -47,6 +51,18 @@ def test_the_page_and_the_terminal_give_the_same_verdict(report, prompt, verdict
     answered = f"Can a reward model represent these preferences? {verdict}"
     assert answered in page.text
     assert answered in terminal
+
+
+@pytest.mark.parametrize("votes", [3, 40])
+def test_the_size_of_a_misfit_is_the_planted_error_however_many_the_votes(votes):
+    won = np.random.default_rng(0).binomial(votes, 0.65, (400, 3))
+    prompts = [
+        {"wins": [[0, x, votes - z], [votes - x, 0, y], [z, votes - y, 0]]}
+        for x, y, z in won.tolist()
+    ]
+    test = analyze(pl.DataFrame(prompts), misfit=True).summary.misfit
+    assert (test.pairs, test.votes) == (1200, 1200 * votes)
+    assert points_off(test) == pytest.approx(15, abs=3)
 
 
 def test_every_number_in_the_terminal_is_on_the_page_under_the_same_name(
