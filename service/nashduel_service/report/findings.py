@@ -134,6 +134,8 @@ def _about_test(test: MisfitTest, fit: Fit) -> Iterator[str]:
     if fit is not Fit.POOR and has_few_votes(test):
         votes = counted(test.votes / test.pairs, "vote")
         yield f"A compared pair has only {votes} on average, so a larger misfit could go unseen."
+    if fit is not Fit.POOR and test.discoveries and test.prompts > 1:
+        yield f"Tested alone, {counted(test.discoveries, 'prompt')} had a misfit beyond chance."
     if test.too_sparse:
         yield f"The test left out {counted(test.too_sparse, 'prompt')} with too few votes."
 
@@ -175,7 +177,8 @@ def of_leaderboard(board: Leaderboard, show: Callable[[str], str]) -> Finding:
         doubt = counted(len(rivals), "other")
         verdict = f"{name(first)} has the top rating{among}, but {doubt} could be first."
     else:
-        verdict = f"{name(first)} has the top rating{among}, and no other could be first."
+        there = " there" * bool(among)
+        verdict = f"{name(first)} has the top rating{among}, and no other could be first{there}."
     reasons = [*_about_leaders(board, rivals, name), *_about_ranking(board)]
     return Finding(question, verdict, reasons)
 

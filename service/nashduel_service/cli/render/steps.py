@@ -150,7 +150,7 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
         return [_train(why, source, ran, "sft", ["tau", "psi"], "--objective", "nash"), *more]
     if not more and test and has_few_votes(test):
         more = _plan("To be surer, collect more votes.", answer, source, ran)
-    why = "Nothing here is a reason to avoid a reward model."
+    why = "The misfit is no reason to avoid a reward model."
     return [_train(why, source, ran, "reward", ["prior"]), *more]
 
 

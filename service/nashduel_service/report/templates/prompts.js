@@ -1,6 +1,8 @@
 // The list of an analysis's prompts. listing.py writes its data, and prompt.js draws an open prompt.
 
 const PAGE_LENGTH = 25;
+// The first prompt starts open, unless drawing it would delay the page.
+const WIDEST_OPEN = 64;
 const NO_WINNER = { cycle: "none: a cycle", tie: "none: a tie", gap: "none: pairs never compared" };
 const FILTERS = {
   "All prompts": () => true,
@@ -84,7 +86,7 @@ function promptRows(prompt, opened) {
 
 function listPrompts(prompts) {
   const table = byId("listed").querySelector("table");
-  const opened = new Set(prompts.slice(0, 1));
+  const opened = new Set(prompts.slice(0, 1).filter((prompt) => prompt.size <= WIDEST_OPEN));
   let found, start;
 
   function showPage(first) {
