@@ -221,4 +221,6 @@ def after_leaderboard(board: Leaderboard, source: Source, ran: Invocation) -> li
         return []
     output = ran.new_file("ratings", ".csv")
     why = "Save the ratings. Publish each with its rank range, which says how sure its rank is."
+    if sum(bool(item.nash) for item in board.items) > 1:
+        why = "Save the table. No item beats all the rest, so publish the Nash shares too."
     return [ran.step(why, "leaderboard", "-o", output)]
