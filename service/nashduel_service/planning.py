@@ -25,6 +25,7 @@ from nashduel_service.readers.shards import Shards
 from nashduel_service.readers.sources import Source
 from nashduel_service.schemas.plans import PlanOptions, PlanSummary
 
+_ROWS_AT_ONCE = 2**13
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _CHANGED = r"(?i)^(['\t\r]|\s*[=+\-@＝＋－＠]|\s*([$(]?\.?\d[\d\s.,:/%e+\-)]*|true|false)\s*$)"
 _SAME_AS_A_NUMBER = r"^(0|[1-9]\d{0,10}|(0|[1-9]\d{0,4})\.\d{0,3}[1-9])$"
@@ -55,7 +56,7 @@ class PlanAnswer:
         check_output(path := Path(path))
         with draft_of(path) as draft:
             if path.suffix.lower() == ".csv":
-                _for_a_spreadsheet(_table(self.votes.rows, escaped=True)).write_csv(draft)
+                _write_csv(_table(self.votes.rows, escaped=True), draft)
             else:
                 lines = path.suffix.lower() == ".jsonl"
                 (self.pairs.write_ndjson if lines else self.pairs.write_parquet)(draft)
@@ -124,6 +125,14 @@ def _table(rows: pl.DataFrame, escaped: bool) -> pl.DataFrame:
         *models,
         pl.concat_str(flags, "prompt_key", "key_a", "key_b", separator="-").alias(ID_COLUMN),
     )
+
+
+def _write_csv(table: pl.DataFrame, path: Path) -> None:
+    """A slice at a time, since escaping copies the texts that rows share."""
+    with path.open("wb") as file:
+        for start in range(0, max(1, len(table)), _ROWS_AT_ONCE):
+            rows = _for_a_spreadsheet(table.slice(start, _ROWS_AT_ONCE))
+            rows.write_csv(file, include_header=not start)
 
 
 def _for_a_spreadsheet(table: pl.DataFrame) -> pl.DataFrame:

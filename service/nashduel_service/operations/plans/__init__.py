@@ -152,7 +152,7 @@ def _assign(
     repeats = equal_segments(keys)
     unique = pairs.take(order[repeats.starts])
     responses, sides, voted = _describe(select(np.unique(pairs.prompt)), unique, options.labellers)
-    names = responses["model"].fill_null(responses["name"]).to_list()
+    names = responses["model"].fill_null(responses["name"]).hash().to_list()
     swapped = assignment.swap_sides(sides[0], sides[1], repeats, names, rng)
     a, b = np.where(swapped, sides[::-1, repeats.owner], sides[:, repeats.owner])
     most = int(repeats.lengths.max(initial=0))
@@ -205,11 +205,19 @@ def _responses(batch: Batch | None, used: Ints) -> pl.DataFrame:
     def texts(values: Texts | Sequence[str]) -> pl.Series:
         return pl.Series(list(values), dtype=pl.String)
 
+    def named(ids: Texts, said: Texts) -> tuple[pl.Series, pl.Series]:
+        """Where texts are their own names, the two columns share their memory."""
+        column = texts(ids)
+        return column, column if np.array_equal(ids, said) else texts(said)
+
     owner = batch.responses.segments.owner[used]
-    of_prompts = batch.ids, batch.prompt_texts, prompt_keys(batch)
-    own = batch.responses.values, batch.response_texts, batch.carried_values(Carried.MODEL)
-    columns = [texts(x).gather(owner) for x in of_prompts] + [texts(x[used]) for x in own]
-    columns.append(texts(response_keys(batch, used)))
+    of_prompts = *named(batch.ids, batch.prompt_texts), texts(prompt_keys(batch))
+    columns = [
+        *(column.gather(owner) for column in of_prompts),
+        *named(batch.responses.values[used], batch.response_texts[used]),
+        texts(batch.carried_values(Carried.MODEL)[used]),
+        texts(response_keys(batch, used)),
+    ]
     return pl.DataFrame({"index": batch.index[owner], **dict(zip(names, columns, strict=True))})
 
 
