@@ -1,12 +1,11 @@
 """Plans the next votes to collect, for all prompts together.
 
-`allocation` chooses the pairs, `assignment` their sides and labellers, and `forecast` says what
-they will buy. Each step reads the prompts again, a chunk at a time.
+`allocation` chooses the pairs, `rows` gives them texts and, by `assignment`, sides and labellers,
+and `forecast` says what they will buy. Each step reads the prompts again, a chunk at a time.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,22 +13,22 @@ import polars as pl
 
 from nashduel_service.activity import doing
 from nashduel_service.data import needs
-from nashduel_service.data.batch import Batch, Carried
-from nashduel_service.data.plan_keys import prompt_keys, response_keys
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.plan_keys import prompt_keys
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import COMPILATION_CELLS, WIDTHS
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.operations.common.operation import WholeOperation
-from nashduel_service.operations.plans import assignment
 from nashduel_service.operations.plans.allocation import allocate
-from nashduel_service.operations.plans.evidence import Evidence, Pairs, distinct, voters
+from nashduel_service.operations.plans.evidence import Evidence, distinct
 from nashduel_service.operations.plans.forecast import (
     FEWEST_TRIALS,
     TRIAL_CELLS,
     expectations,
 )
-from nashduel_service.ragged import Floats, Ints, Texts, equal_segments
+from nashduel_service.operations.plans.rows import plan_rows
+from nashduel_service.ragged import Ints, equal_segments
 from nashduel_service.schemas.plans import (
     MAX_PLANNED_RESPONSES,
     MAX_VOTES_A_PROMPT,
@@ -102,7 +101,8 @@ def make_plan(engine: Engine, options: PlanOptions, batches: Iterable[Batch]) ->
     lots, sides, trials = np.random.default_rng(options.seed).spawn(3)
     with doing("Choosing the pairs"):
         pairs, gains, chance = allocate(select, prompts, options.budget, lots.random(len(sizes)))
-        rows, most_repeats = _assign(partial(_select, batches), pairs, gains, options, sides)
+        chosen = _select(batches, np.unique(pairs.prompt))
+        rows, most_repeats = plan_rows(chosen, pairs, gains, options.labellers, sides)
     with doing("Forecasting"):
         expected = expectations(select, prompts, sizes[prompts], chance[prompts], pairs, trials)
     counts = {"prompts": len(prompts), "planned_prompts": len(np.unique(pairs.prompt))}
@@ -137,88 +137,6 @@ def _select(batches: Iterable[Batch], wanted: Ints) -> Iterator[Batch]:
 def _weights(batch: Batch) -> Ints:
     rows = filter(None, (batch.votes, *batch.ballots))
     return sum((np.bincount(x.prompt, minlength=len(batch)) for x in rows), batch.sizes**2)
-
-
-def _assign(
-    select: partial[Iterator[Batch]],
-    pairs: Pairs,
-    gains: Floats,
-    options: PlanOptions,
-    rng: np.random.Generator,
-) -> tuple[pl.DataFrame, int]:
-    """The plan's rows, the most useful first, and the most votes on one pair."""
-    order = np.lexsort((pairs.b, pairs.a, pairs.prompt))
-    keys = np.ravel_multi_index(pairs.take(order), (2**40, *[MAX_PLANNED_RESPONSES] * 2))
-    repeats = equal_segments(keys)
-    unique = pairs.take(order[repeats.starts])
-    responses, sides, voted = _describe(select(np.unique(pairs.prompt)), unique, options.labellers)
-    names = responses["model"].fill_null(responses["name"]).hash().to_list()
-    swapped = assignment.swap_sides(sides[0], sides[1], repeats, names, rng)
-    a, b = np.where(swapped, sides[::-1, repeats.owner], sides[:, repeats.owner])
-    most = int(repeats.lengths.max(initial=0))
-    if options.labellers:
-        numbers = {name: number for number, name in enumerate(options.labellers)}
-        excluded = [{*map(numbers.__getitem__, x)} if x else () for x in voted.to_list()]
-        who = assignment.share_out(repeats, len(numbers), excluded)
-        people = {"labeller": pl.Series(options.labellers).gather(who)}
-    else:
-        people = {"batch": pl.Series(assignment.share_out(repeats, most, [()] * len(repeats)) + 1)}
-        people |= {"exclude": voted.gather(repeats.owner)} if voted.count() else {}
-    own = ["name", "text", "model", "key"]
-    shown = (
-        responses[own][x].select(pl.all().name.suffix(f"_{s}")) for s, x in (("a", a), ("b", b))
-    )
-    rows = pl.concat([responses.drop(own)[a], *shown, pl.DataFrame(people)], how="horizontal")
-    # Within a prompt, `pairs` is in the order of choice, which settles equal gains.
-    by_gain = np.lexsort((order, -gains[order]))
-    return rows.rename({"name_a": "a", "name_b": "b"})[by_gain], most
-
-
-def _describe(
-    batches: Iterable[Batch], pairs: Pairs, labellers: list[str] | None
-) -> tuple[pl.DataFrame, Ints, pl.Series]:
-    """The responses in some distinct pairs, each pair's two rows there, and its earlier voters."""
-    frames = [_responses(None, np.zeros(0, np.int64))]
-    sides, voted = [np.zeros((2, 0), np.int64)], [pl.Series([], dtype=pl.List(pl.String))]
-    rows = 0
-    for batch in batches:
-        own = pairs.of(batch.index)
-        both = batch.responses.segments.starts[own.prompt] + np.array([own.a, own.b])
-        used, row = np.unique(both, return_inverse=True)
-        frames.append(_responses(batch, used))
-        sides.append(rows + row.reshape(2, -1))
-        rows += len(used)
-        cells = pl.DataFrame({"cell": own.cells(batch.sizes)})
-        known = voters(batch, own.matrices(batch.sizes) > 0).sort("labeller")
-        known = known.filter(pl.col("labeller").is_in(labellers)) if labellers else known
-        lists = known.group_by("cell").agg("labeller")
-        voted.append(cells.join(lists, "cell", "left", maintain_order="left")["labeller"])
-    return pl.concat(frames), np.concatenate(sides, axis=1), pl.concat(voted)
-
-
-def _responses(batch: Batch | None, used: Ints) -> pl.DataFrame:
-    """A row for each of the `used` responses, with its prompt."""
-    names = "prompt", "prompt_text", "prompt_key", "name", "text", "model", "key"
-    if batch is None:
-        return pl.DataFrame(schema={"index": pl.Int64, **dict.fromkeys(names, pl.String)})
-
-    def texts(values: Texts | Sequence[str]) -> pl.Series:
-        return pl.Series(list(values), dtype=pl.String)
-
-    def named(ids: Texts, said: Texts) -> tuple[pl.Series, pl.Series]:
-        """Where texts are their own names, the two columns share their memory."""
-        column = texts(ids)
-        return column, column if np.array_equal(ids, said) else texts(said)
-
-    owner = batch.responses.segments.owner[used]
-    of_prompts = *named(batch.ids, batch.prompt_texts), texts(prompt_keys(batch))
-    columns = [
-        *(column.gather(owner) for column in of_prompts),
-        *named(batch.responses.values[used], batch.response_texts[used]),
-        texts(batch.carried_values(Carried.MODEL)[used]),
-        texts(response_keys(batch, used)),
-    ]
-    return pl.DataFrame({"index": batch.index[owner], **dict(zip(names, columns, strict=True))})
 
 
 class _Request(NamedTuple):
