@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
 # The prior's precision for a first fit, whose residuals then set that of the second.
-_FIRST_RIDGE = 0.1
+_FIRST_RIDGE = 0.02
 _LEAST_RIDGE = 1e-3
 # All of a prompt's verdicts share the bias, so its prior is wider than that of a reward.
 _BIAS_RIDGE_SHARE = 0.25

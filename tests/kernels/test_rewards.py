@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.optimize import approx_fprime, minimize
+from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
 import nashduel as nd
 from nashduel import rewards
@@ -145,3 +145,46 @@ def test_padding_precision_and_bad_neighbours_change_nothing(reward, arrays):
 def test_tau_must_be_positive(bad):
     plain = rewards.nash_rs(P, PI, LOG_MU, TAU).rewards
     assert_only_first_is_nan(rewards.nash_rs(P, PI, LOG_MU, spoil(TAU, bad)).rewards, plain)
+
+
+def _asked(offsets, n=8):
+    return sum(np.roll(np.eye(n), offset, axis=1) for offset in offsets) > 0
+
+
+def test_a_consistent_judges_other_verdicts_are_recovered():
+    random = np.random.default_rng(0)
+    scores, bias = random.normal(size=(4, 8)), random.normal(size=(4, 1, 1))
+    full = np.where(np.eye(8), 0.5, expit(scores[:, :, None] - scores[:, None] + bias))
+    asked = np.broadcast_to(_asked([1, 3]), full.shape)
+    found = np.asarray(rewards.complete(np.where(asked, full, np.nan), asked))
+    np.testing.assert_allclose(found, full, atol=0.015)
+    assert (found[asked] == full[asked]).all()
+
+
+def test_letters_get_the_posterior_mode_that_an_optimiser_finds():
+    def mode(letters, ridge):
+        def loss(x):
+            leads = (x[:8, None] - x[:8] + x[8])[asked]
+            prior = ridge * (x[:8] @ x[:8] + x[8] ** 2 / 4) / 2
+            return prior - log_expit(np.where(letters[asked], leads, -leads)).sum()
+
+        x = minimize(loss, np.zeros(9), tol=1e-9).x
+        return expit(x[:8, None] - x[:8] + x[8])
+
+    asked = _asked([1, 3])
+    batch = np.random.default_rng(1).random((4, 8, 8)) < 0.7
+    completed = rewards.complete(batch.astype(float), np.broadcast_to(asked, batch.shape))
+    for letters, found in zip(batch, np.asarray(completed), strict=True):
+        first = mode(letters, 0.02)
+        dispersion = ((letters - first)[asked] ** 2).sum() / (first * (1 - first))[asked].sum()
+        unasked = _asked([2, 4, 6])
+        expected = mode(letters, 0.001 + min(dispersion, 1))
+        np.testing.assert_allclose(found[unasked], expected[unasked], atol=1e-4)
+
+
+def test_unlinked_responses_and_bad_verdicts_give_nan():
+    p, asked = np.full((4, 8, 8), 0.7), np.tile(_asked([1]), (4, 1, 1))
+    asked[0], p[1, 0, 1], asked[2] = _asked([2]), 1.5, False
+    unknown = np.isnan(rewards.complete(p, asked))
+    assert (unknown[0] == _asked([1, 3, 5, 7])).all()
+    assert (unknown[1].all(), unknown[2].sum(), unknown[3].any()) == (True, 56, False)

@@ -20,6 +20,8 @@ from nashduel_service.ragged import Flags, Ints, Ragged, Segments
 from nashduel_service.schemas.options import Options, PanelJudge
 from nashduel_service.schemas.prompts import JUDGEMENTS, TEXT_LISTS
 
+# The time to complete a matrix from verdicts in one order, relative to `analyze`.
+_FIT_WORK = 8
 _NO_TEXTS = needs.Rule(
     lambda prompts: prompts.batch.has_texts,
     "the model was trained on ready embeddings, and cannot read texts; give embeddings",
@@ -60,7 +62,7 @@ def take(
             own.append(lambda prompts, faults: _check_lengths(prompts.batch, text_length, faults))
     if options.panel or not JUDGEMENTS.keys().isdisjoint(prompts.batch.numbers):
         if options.panel:
-            prompts = _marked(prompts, needs.unjudged(prompts) & ~prompts.batch.has_texts)
+            prompts = _marked(prompts, needs.unjudged(prompts))
         own.append(partial(_check_judgements, options.panel or []))
     if (
         len(prompts.unjudged)
@@ -84,8 +86,12 @@ def calls(scheduler: JudgeScheduler | None, batch: Batch, options: Options) -> I
 
 
 def work(scheduler: JudgeScheduler | None, options: Options) -> int:
-    """What a judged prompt costs beyond its operation, in matrices: one for each further judge."""
-    return len(options.panel or ()) + (len(scheduler.judge.members) - 1 if scheduler else 0)
+    """What a judged prompt costs beyond its operation, relative to `analyze`."""
+    own = options.panel or ()
+    kinds = [member.judge.kind for member in scheduler.judge.members] if scheduler else []
+    fits = sum(x.gives == "verdicts" for x in own)
+    fits += kinds.count("chat") if options.calls_per_response else 0
+    return len(own) + len(kinds[1:]) + _FIT_WORK * fits
 
 
 def _marked(prompts: Validated, taken: Flags) -> Validated:

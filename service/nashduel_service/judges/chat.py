@@ -24,13 +24,13 @@ from nashduel_service.judges.judge import (
     digest,
 )
 from nashduel_service.judges.replies import Completion, NoVerdictError, from_logprobs, from_text
-from nashduel_service.judges.template import Template, mark
+from nashduel_service.judges.template import Message, Quoted, Template, escape_context
 from nashduel_service.ragged import Floats
 from nashduel_service.schemas.service import JudgeKind
 from nashduel_service.schemas.settings import JudgeSettings
 from nashduel_service.upstream import Upstream
 
-NEUTRAL = "I cannot answer that."
+_NEUTRAL = Quoted.of("I cannot answer that.")
 """The rival against which a text is retried, after a reply with no verdict."""
 
 # In the order that they are tried. OpenAI and vLLM allow 20 alternatives, and some of Azure's
@@ -64,19 +64,10 @@ class _Method(NamedTuple):
 _FROM_TEXT = _Method({}, reasoning=True)
 
 
-class _Message(NamedTuple):
-    template: Template
-    context: Context
-    a: str
-    b: str
-
-    def text(self, method: _Method) -> str:
-        return self.template.fill(self.context, self.a, self.b, method.reasoning)
-
-    def first_wins(self, completion: Completion, method: _Method) -> float:
-        if method.reasoning:
-            return from_text(completion, mark(self.context, self.a, self.b), (self.a, self.b))
-        return from_logprobs(completion)
+def _first_wins(message: Message, completion: Completion, method: _Method) -> float:
+    if method.reasoning:
+        return from_text(completion, message.mark, (message.a.given, message.b.given))
+    return from_logprobs(completion)
 
 
 def _is_about_texts(error: UpstreamError) -> bool:
@@ -90,8 +81,8 @@ def _is_unsupported(error: UpstreamError) -> bool:
     return failed or _is_about_texts(error) or isinstance(error, FormatError)
 
 
-def _text_key(_: object, context: Context, text: str, after_refusal: bool) -> tuple[bytes, bool]:
-    return digest(*context, text), after_refusal
+def _text_key(_: object, context: Context, text: Quoted, after_refusal: bool) -> tuple[bytes, bool]:
+    return digest(*context, text.hashed), after_refusal
 
 
 class ChatJudge:
@@ -128,16 +119,16 @@ class ChatJudge:
         self._method()
 
     def queries(self, item: JudgeInput, question: Template | None = None) -> Iterator[Query]:
-        asked = digest(self._identity, (question or self._template).text, *item.context)
-        texts, size = list(map(digest, item.texts)), len(item)
-        for a, b in item.pairs.tolist():
-            cell = a * size + b
-            yield Query(
-                digest(asked + texts[a] + texts[b]), item, slice(cell, cell + 1), 1, question
-            )
+        template, context = question or self._template, escape_context(item.context)
+        asked = digest(self._identity, template.text, *item.context)
+        texts = list(map(Quoted.of, item.texts))
+        for first, second in item.pairs.tolist():
+            a, b = texts[first], texts[second]
+            key = digest(asked + a.hashed + b.hashed)
+            yield Query(key, Message(template, context, a, b), first * len(texts) + second)
 
     def answer(self, queries: Sequence[Query]) -> list[Floats]:
-        return list(map(self._compare, queries))
+        return [self._compare(query.content) for query in queries]
 
     def _negotiate(self) -> _Method:
         """The first method, of those that the mode allows, with which the probe gets a verdict."""
@@ -181,28 +172,27 @@ class ChatJudge:
         raise cause
 
     def _check(self, method: _Method) -> _Method:
-        message = _Message(self._template, Context(PROBE[0]), *PROBE[1:])
-        completion = self._send(message.text(method), method)
-        message.first_wins(completion, method)
+        message = self._template.message(Context(PROBE[0]), *PROBE[1:])
+        completion = self._send(message.text(method.reasoning), method)
+        _first_wins(message, completion, method)
         self._whole_tokens = completion.tokens_read
         return method
 
-    def _compare(self, query: Query) -> Floats:
-        item = query.item
-        a, b = (item.texts[index] for index in divmod(query.cells.start, len(item)))
+    def _compare(self, message: Message) -> Floats:
         try:
-            return np.array(
-                [self._ask(_Message(query.template or self._template, item.context, a, b))]
-            )
+            return np.array([self._ask(message)])
         except UpstreamError as error:
             if not _is_about_texts(error):
                 raise
-            suspects = () if query.template else (a, b)
-            accepted = {x: self._accepts(item.context, x, error.refused_input) for x in suspects}
+            suspects = (message.a, message.b) if message.template is self._template else ()
+            accepted = {
+                text.given: self._accepts(message.context, text, error.refused_input)
+                for text in suspects
+            }
             raise UnjudgedError(error, accepted) from None
 
     @cachedmethod(lambda self: self._accepted, key=_text_key, lock=lambda self: self._accepted_lock)
-    def _accepts(self, context: Context, text: str, after_refusal: bool) -> bool:
+    def _accepts(self, context: Context, text: Quoted, after_refusal: bool) -> bool:
         """Whether the judge takes a text without the rival that it failed with.
 
         After a refusal the text is sent against itself, to see whether it fits in half of the
@@ -211,23 +201,23 @@ class ChatJudge:
         """
         try:
             if after_refusal:
-                self._read_whole(_Message(self._template, context, text, text))
+                self._read_whole(Message(self._template, context, text, text))
             else:
-                self._ask(_Message(self._template, context, text, NEUTRAL))
-                self._ask(_Message(self._template, context, NEUTRAL, text))
+                self._ask(Message(self._template, context, text, _NEUTRAL))
+                self._ask(Message(self._template, context, _NEUTRAL, text))
         except UpstreamError as error:
             if not _is_about_texts(error):
                 raise
             return False
         return True
 
-    def _ask(self, message: _Message) -> float:
-        return message.first_wins(self._read_whole(message), self._method())
+    def _ask(self, message: Message) -> float:
+        return _first_wins(message, self._read_whole(message), self._method())
 
-    def _read_whole(self, message: _Message) -> Completion:
+    def _read_whole(self, message: Message) -> Completion:
         """Send one pair. Silent truncation, as Ollama does it, counts as a refusal."""
         method = self._method()
-        text = message.text(method)
+        text = message.text(method.reasoning)
         completion = self._send(text, method)
         tokens = completion.tokens_read
         if tokens > self._whole_tokens:

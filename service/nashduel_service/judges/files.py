@@ -11,6 +11,7 @@ from nashduel_service.data.validate import Validated, by_prompt
 from nashduel_service.errors import InputError, quote
 from nashduel_service.judges.embedded import read_embedded
 from nashduel_service.judges.panel import Panel
+from nashduel_service.ragged import Ragged
 from nashduel_service.readers.blocks import ReadOptions
 from nashduel_service.readers.layouts.identity import kind_of
 from nashduel_service.readers.layouts.roles import TEXT_HEADERS, Selection, plain
@@ -18,6 +19,8 @@ from nashduel_service.readers.shards import Shards
 from nashduel_service.readers.sources import Source
 from nashduel_service.schemas.prompts import MATRICES
 
+NAMES_AS_TEXTS = "names as texts"
+"""A key of `Batch.numbers` for the prompts whose `texts` list a table's responses, once each."""
 NEEDS_TEXTS = needs.Rule(
     lambda prompts: ~prompts.batch.for_judge, "is missing, and there is nothing to judge", "texts"
 )
@@ -65,4 +68,8 @@ def _names_as_texts(batch: Batch) -> Batch:
     if "embeddings" in batch.numbers:
         return batch
     prompts = by_prompt(batch.ids, np.arange(len(batch)), 1, len(batch))
-    return replace(batch, texts={"prompt": prompts, "texts": batch.responses, **batch.texts})
+    numbers = dict(batch.numbers)
+    if "texts" not in batch.texts:
+        numbers[NAMES_AS_TEXTS] = Ragged(np.ones(len(batch)), prompts.segments)
+    texts = {"prompt": prompts, "texts": batch.responses, **batch.texts}
+    return replace(batch, numbers=numbers, texts=texts)

@@ -4,14 +4,11 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from nashduel_service.errors import JudgeDownError, UpstreamError
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.schemas.service import JudgeKind
-
-if TYPE_CHECKING:
-    from nashduel_service.judges.template import Template
 
 Found = TypeVar("Found")
 
@@ -47,12 +44,11 @@ class Query(NamedTuple):
 
     key: bytes
     """The cache key: a hash of every input to the answer, including the judge."""
-    item: JudgeInput
-    cells: slice
+    content: Any
+    """What its own judge needs to answer it."""
+    cells: int | slice
     """What the answer fills: cells of the item's flat matrix or, for a reward model, its scores."""
     calls: int = 1
-    template: "Template | None" = None
-    """For a chat judge, a question to ask in place of which response is better."""
 
 
 class UnjudgedError(UpstreamError):

@@ -177,9 +177,10 @@ class _JudgeQueries:
         return stated, pairs[~np.isnan(needed)]
 
     def _filled(self, prompt: _PromptQueries, size: int) -> Floats:
-        values = np.full(size, np.nan)
-        for query in prompt.queries:
-            values[query.cells] = self._answers.values.get(query.key, np.nan)
+        answers, values = self._answers.values, np.full(size, np.nan)
+        for key, _, cells, _ in prompt.queries:
+            if (answer := answers.get(key)) is not None:
+                values[cells] = answer if isinstance(cells, slice) else answer[0]
         return values
 
     def _failures(self, prompt: _PromptQueries) -> list[QueryFailure]:

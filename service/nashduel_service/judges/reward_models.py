@@ -79,13 +79,11 @@ class RewardJudge(ABC):
     def queries(self, item: JudgeInput) -> Iterator[Query]:
         asked = digest(self._identity, *item.context)
         for index, text in enumerate(item.texts if len(item.pairs) else ()):
-            yield Query(digest(asked, text), item, slice(index, index + 1))
+            yield Query(digest(asked, text), _Text(item.context, text), index)
 
     def answer(self, queries: Sequence[Query]) -> list[Floats]:
         self.probe()
-        texts = [
-            _Text(query.item.context, query.item.texts[query.cells.start]) for query in queries
-        ]
+        texts: list[_Text] = [query.content for query in queries]
         try:
             return [np.array([score]) for score in self._scores(texts)]
         except UpstreamError as error:

@@ -1,6 +1,6 @@
 """Schedules the calls to the judges: deduplicated, cached, limited, and fair between callers.
 
-Each judge has a queue and threads of its own, which end when there is nothing left to ask.
+Each judge has a queue and threads of its own, which end after a few idle seconds.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from nashduel_service.ragged import Floats
 
 OUTCOMES = ("verdict", "no_verdict", "refused", "failed", "abandoned", "cached", "shared")
 _SECONDS_BETWEEN_WARNINGS = 10
+_IDLE_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class JudgeQueue:
     """One judge's calls."""
 
     member: Member
+    has_work: threading.Condition
     in_flight: int = 0
     """The calls that are waiting or running."""
     running: int = 0
@@ -55,6 +57,9 @@ class JudgeQueue:
     last_error: str | None = None
     """The latest failure with the server's words, which may quote a caller's text."""
     threads: int = 0
+    idle_threads: int = 0
+    waking: bool = False
+    """Whether a thread is on its way to take the next batch."""
     last_answer: float = -math.inf
     quiet_until: float = -math.inf
 
@@ -65,6 +70,26 @@ class JudgeQueue:
     @property
     def waiting(self) -> int:
         return max(self.in_flight - self.running, 0)
+
+    def enqueue(self, pending: PendingJudgement, call: InFlightQuery) -> None:
+        self.callers.setdefault(pending, deque()).append(call)
+
+    def next_batch(self) -> list[InFlightQuery]:
+        """The next caller's calls, in round-robin order, which now count as running."""
+        calls: list[InFlightQuery] = []
+        while self.callers and not calls:
+            pending, size = next(iter(self.callers)), 0
+            own = self.callers.pop(pending)
+            while own and size < self.member.judge.batch:
+                call = own.popleft()
+                if call in pending.awaited and call.started is None:
+                    call.started = time.monotonic()
+                    calls.append(call)
+                    size += call.query.calls
+            if own:
+                self.callers[pending] = own
+            self.running += size
+        return calls
 
 
 @dataclass(eq=False)
@@ -148,12 +173,12 @@ class SchedulerFullError(Exception):
 class JudgeScheduler:
     def __init__(self, judge: Panel, store: Store, most_calls: int | None = None) -> None:
         self.judge, self._store, self._max_calls = judge, store, most_calls
-        self.queues = [JudgeQueue(member) for member in judge.members]
         self.timed: Callable[[float], None] = lambda _: None
         """Takes the seconds of each of the judges' answers, with their retries."""
         # Re-entrant, because resolving a future runs `_release` while the lock is held.
         self._lock = threading.RLock()
         self._calls: dict[bytes, InFlightQuery] = {}
+        self.queues = [JudgeQueue(x, threading.Condition(self._lock)) for x in judge.members]
         self.outcomes: Counter[str] = Counter(dict.fromkeys(OUTCOMES, 0))
         """Of all judges."""
 
@@ -246,20 +271,29 @@ class JudgeScheduler:
                 call.waiters.add(pending)
                 pending.awaited.add(call)
                 pending.health[call.queue].awaited += 1
-                self._enqueue(pending, call)
+                call.queue.enqueue(pending, call)
+            for queue in self.queues:
+                self._add_worker(queue)
             pending.done.add_done_callback(lambda _: self._release(pending))
             self._end_if_over(pending)
         return pending
 
-    def _enqueue(self, pending: PendingJudgement, call: InFlightQuery) -> None:
-        queue, judge = call.queue, call.queue.member.judge
-        own = queue.callers.setdefault(pending, deque())
-        own.append(call)
-        starts_a_batch = call.query.calls > 1 or (len(own) - 1) % judge.batch == 0
-        if starts_a_batch and queue.threads < judge.concurrency:
+    def _add_worker(self, queue: JudgeQueue) -> None:
+        """Wake or start one more thread, which does the same once it has taken a batch.
+
+        A judge that answers quickly then needs few threads, and a slow one soon has them all.
+        """
+        if queue.waking or not queue.callers:
+            return
+        if queue.idle_threads:
+            queue.has_work.notify()
+        elif queue.threads < queue.member.judge.concurrency:
             name = "nashduel-judge"
             threading.Thread(target=self._work, args=[queue], name=name, daemon=True).start()
             queue.threads += 1
+        else:
+            return
+        queue.waking = True
 
     def _release(self, pending: PendingJudgement) -> None:
         """Drop the calls that only this caller needed. Running calls stop between attempts."""
@@ -273,31 +307,27 @@ class JudgeScheduler:
                     self._close(call, "abandoned")
 
     def _work(self, queue: JudgeQueue) -> None:
-        while calls := self._next_calls(queue):
+        with self._lock:
+            queue.waking = False
+            calls = self._next_calls(queue)
+        while calls:
             outcomes = self._send(calls)
             with self._lock:
                 for call, outcome in zip(calls, outcomes, strict=True):
                     self._settle(call, outcome)
+                calls = self._next_calls(queue)
 
     def _next_calls(self, queue: JudgeQueue) -> list[InFlightQuery]:
-        """The next caller's batch, in round-robin order. If it is empty, the thread must exit."""
-        with self._lock:
-            while queue.callers:
-                pending, calls, size = next(iter(queue.callers)), [], 0
-                own = queue.callers.pop(pending)
-                while own and size < queue.member.judge.batch:
-                    call = own.popleft()
-                    if call in pending.awaited and call.started is None:
-                        call.started = time.monotonic()
-                        calls.append(call)
-                        size += call.query.calls
-                if own:
-                    queue.callers[pending] = own
-                if calls:
-                    queue.running += size
-                    return calls
-            queue.threads -= 1
-            return []
+        """Wait for a batch. If it is empty, the thread must exit."""
+        woken = True
+        while not (calls := queue.next_batch()) and woken:
+            queue.idle_threads += 1
+            woken = queue.has_work.wait(_IDLE_SECONDS)
+            queue.idle_threads -= 1
+            queue.waking = False
+        queue.threads -= not calls
+        self._add_worker(queue)
+        return calls
 
     def _send(self, calls: Sequence[InFlightQuery]) -> Sequence[Outcome]:
         abandoned.set(lambda: not any(call.waiters for call in calls))
@@ -320,7 +350,7 @@ class JudgeScheduler:
             # A new caller joined while this call was being cancelled, so queue it again.
             call.started = None
             for pending in call.waiters:
-                self._enqueue(pending, call)
+                queue.enqueue(pending, call)
             return
         if isinstance(outcome, UpstreamError | JudgeDownError):
             self._warn(queue, outcome)

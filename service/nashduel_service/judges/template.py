@@ -1,8 +1,10 @@
 """The messages that judges are sent."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple, Self
 
 from nashduel_service.errors import InputError
 from nashduel_service.judges.judge import Context, digest
@@ -42,6 +44,7 @@ _FIRST_RESPONSE = "[Response A {mark}]"
 
 # The labels themselves are exempt, as in \boxed{A}.
 _SLOT = re.compile(r"\{(?![AB]\})([A-Za-z_]\w*)\}")
+_SLOT_OR_BRACE = re.compile(_SLOT.pattern + "|[{}]")
 # Servers read these in a message as the model's control tokens, which could end the user's turn.
 _CONTROL = re.compile(
     r"""
@@ -56,34 +59,66 @@ _CONTROL = re.compile(
 )
 
 
+class Quoted(NamedTuple):
+    """A text that is ready for any number of messages."""
+
+    given: str
+    escaped: str
+    hashed: bytes
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(text, escape_control_tokens(text), digest(text))
+
+
+class Message(NamedTuple):
+    """One call to a chat judge."""
+
+    template: "Template"
+    context: Context
+    """With its control tokens escaped."""
+    a: Quoted
+    b: Quoted
+
+    @property
+    def mark(self) -> str:
+        """A hash of the texts, which none of them can therefore hold. Both orders get the same."""
+        first, second = sorted((self.a.hashed, self.b.hashed))
+        return digest(first + second + _hash_of(self.context)).hex()[:16]
+
+    def text(self, reasoning: bool = False) -> str:
+        """With `reasoning`, it asks for a verdict that can be read from text."""
+        prompt, rubric, reference = self.context
+        return self.template.formats[bool(rubric), bool(reference), reasoning].format(
+            prompt=prompt,
+            rubric=rubric,
+            reference_answer=reference,
+            a=self.a.escaped,
+            b=self.b.escaped,
+            mark=self.mark,
+        )
+
+
 class Template:
     """A chat judge's message, which asks for A or B."""
 
-    def __init__(self, text: str) -> None:
-        """`text` is the whole message. Braces as in JSON are not slots."""
+    def __init__(self, text: str, endings: tuple[str, str] = ("", "")) -> None:
+        """Braces as in JSON are not slots. `endings` follow `text`: for a letter, and for text."""
         _check_slots(text, ("a", "b"), (*Context._fields, "mark"))
         self.text = text
-        self._says_how_to_reply = True
+        self.formats = {
+            (*given, reasoning): _as_format(_with_sections(text, given) + endings[reasoning])
+            for *given, reasoning in product((False, True), repeat=3)
+        }
+        """For `str.format`, by whether there is a rubric, a reference answer and reasoning."""
 
     @classmethod
     def question(cls, text: str = DEFAULT) -> Self:
         """A message that ends in a question. How to reply is added, to suit the judge."""
-        template = cls(text)
-        template._says_how_to_reply = False
-        return template
+        return cls(text, (_ASK_FOR_A_LETTER, _ASK_FOR_A_LINE))
 
-    def fill(self, context: Context, a: str, b: str, reasoning: bool = False) -> str:
-        """The message for one pair. With `reasoning`, the verdict will be read from text."""
-        added = "".join(
-            section
-            for name, section in _SECTIONS.items()
-            if getattr(context, name) and f"{{{name}}}" not in self.text
-        )
-        place = max(self.text.find(_FIRST_RESPONSE), 0)
-        text = self.text[:place] + added + self.text[place:]
-        if not self._says_how_to_reply:
-            text += _ASK_FOR_A_LINE if reasoning else _ASK_FOR_A_LETTER
-        return _fill(text, {**context._asdict(), "a": a, "b": b, "mark": mark(context, a, b)})
+    def message(self, context: Context, a: str, b: str) -> Message:
+        return Message(self, escape_context(context), Quoted.of(a), Quoted.of(b))
 
 
 class RewardTemplate:
@@ -91,24 +126,39 @@ class RewardTemplate:
 
     def __init__(self, text: str) -> None:
         _check_slots(text, ("response",), Context._fields)
-        self.text = text
+        self.text, self._format = text, _as_format(text)
 
     def fill(self, context: Context, response: str) -> str:
-        return _fill(self.text, {**context._asdict(), "response": response})
-
-
-def mark(context: Context, a: str, b: str) -> str:
-    """A hash of the texts, which none of them can therefore hold. Both orders get the same."""
-    return digest(*context, *sorted((a, b))).hex()[:16]
+        slots = escape_context(context)._asdict()
+        return self._format.format(**slots, response=escape_control_tokens(response))
 
 
 def escape_control_tokens(text: str) -> str:
-    return _CONTROL.sub(r"\g<0> ", text)
+    # Most texts have no such bracket, and these searches are far quicker than the pattern.
+    suspect = "<" in text or "[" in text or "]" in text
+    return _CONTROL.sub(r"\g<0> ", text) if suspect else text
 
 
-def _fill(text: str, slots: Mapping[str, str]) -> str:
-    # One pass, so that a slot's name inside a text is not substituted too.
-    return _SLOT.sub(lambda slot: escape_control_tokens(slots[slot[1]]), text)
+def escape_context(context: Context) -> Context:
+    return Context(*map(escape_control_tokens, context))
+
+
+@lru_cache(16)
+def _hash_of(context: Context) -> bytes:
+    return digest(*context)
+
+
+def _with_sections(text: str, given: Sequence[bool]) -> str:
+    """The template with a section for each of the prompt's fields that has no slot in it."""
+    sections = zip(_SECTIONS.items(), given, strict=True)
+    added = (section for (name, section), has in sections if has and f"{{{name}}}" not in text)
+    place = max(text.find(_FIRST_RESPONSE), 0)
+    return text[:place] + "".join(added) + text[place:]
+
+
+def _as_format(text: str) -> str:
+    """The template for `str.format`, with every brace doubled but those of its slots."""
+    return _SLOT_OR_BRACE.sub(lambda found: found[0] if found[1] else 2 * found[0], text)
 
 
 def _check_slots(text: str, required: Sequence[str], optional: Sequence[str]) -> None:

@@ -43,7 +43,7 @@ class ModelJudge:
             yield Query(key, item, slice(None), max(len(item.texts), 1))
 
     def answer(self, queries: Sequence[Query]) -> list[Floats]:
-        items = [query.item for query in queries]
+        items = [query.content for query in queries]
         found = {
             form: self._matrices([item for item in items if _form(item) == form])
             for form in set(map(_form, items))

@@ -92,7 +92,8 @@ class Limits:
     """The judge's calls that are waiting or running. More get status 429."""
     queued_requests: _Positive = 1024
     """The requests waiting in each lane but the large one. More get status 429."""
-    queued_large_requests: Annotated[int, Flag(min=1, help="The large requests waiting.")] = 32
+    queued_large_requests: _Positive = 32
+    """The large requests waiting. More get status 429."""
     large_requests: _Positive = 2
     """The large requests computed at once."""
 

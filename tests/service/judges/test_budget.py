@@ -78,6 +78,15 @@ def test_all_calls_go_out_at_once_and_the_budget_is_what_the_limit_counts(serve,
     assert service.ask({"texts": TEXTS}, calls_per_response=2).is_success
 
 
+def test_a_group_of_128_works_under_the_default_limits(serve, server):
+    texts = [f"{number:03}".ljust(3 + number % 5) for number in range(128)]
+    options = {"to": "rewards", "objective": "win_rate", "calls_per_response": 4}
+    rewards = serve().result({"texts": texts}, **options)["rewards"]
+    assert len(server.asked) == 512
+    expected = [np.mean([fairly(a, b) for b in texts]) for a in texts]
+    assert rewards == pytest.approx(expected, abs=0.005)
+
+
 def test_opponents_share_the_budget(serve, server):
     prompt = {"texts": TEXTS, "opponents": [0] * 5 + [1] * 3}
     p = np.array(serve().result(prompt, calls_per_response=2)["probabilities"])

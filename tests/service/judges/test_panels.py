@@ -134,6 +134,15 @@ def test_a_requests_own_judges_give_the_same_and_join_the_services(serve, panel,
     assert "rename it" in service.ask(GROUP | own, **OWN).json()["detail"]
 
 
+def test_without_a_judge_texts_only_tell_which_responses_are_copies(client):
+    prompt = {
+        "texts": ["x", "yy", "zzz", "x"],
+        "judge_scores": [[*x, x[0]] for x in SCORES.values()],
+    }
+    (result,) = client.post("/v1/nash", json={"prompts": [prompt], **OWN}).json()["results"]
+    assert result["nash"]["policy"] == pytest.approx([1 / 6, 1 / 3, 1 / 3, 1 / 6])
+
+
 def test_a_failed_score_gives_null_rewards_and_no_other_objective(serve):
     prompt = {"judge_scores": [[90, 1, 0], [0, None, 1], [1, 0, 2]]}
     result = serve().result(prompt, to="rewards", objective="win_rate", **OWN)

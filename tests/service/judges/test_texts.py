@@ -138,7 +138,7 @@ def test_a_bad_request_costs_no_call(serve, server):
     assert not server.asked
 
 
-@pytest.mark.parametrize("name", ["preferences", "diversity", "targets", "leaderboard"])
+@pytest.mark.parametrize("name", ["preferences", "targets", "leaderboard"])
 def test_texts_without_a_judge_are_refused(client, name):
     prompt = GROUP | {"rewards": [1, 2, 3], "counts": [1, 1, 1]}
     problem = client.post(f"/v1/{name}", json={"prompts": [prompt]}).json()

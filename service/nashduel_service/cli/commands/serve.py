@@ -49,7 +49,9 @@ def serve(
         readiness = Readiness(
             warmed, settings.warm_responses, opened, engine, settings.idle_warm_responses
         )
-        app = create_app(limits, keys, readiness, opened, settings.judge_cache_bytes, engine)
+        app = create_app(
+            limits, keys, readiness, opened, settings.judge_cache_bytes, engine, judge.encoder
+        )
     if progress.console.is_terminal and warmed and settings.warm_responses:
         progress.console.print("Compiling the common kernels. The log says when they are ready.")
     run(app, readiness, settings.host, settings.port, limits.request_timeout)
