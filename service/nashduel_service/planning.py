@@ -116,6 +116,10 @@ def _table(rows: pl.DataFrame, escaped: bool) -> pl.DataFrame:
     prompt = pl.coalesce("prompt_text", "prompt", pl.col("index").cast(pl.String))
     has_ids = rows.select((pl.col("prompt") != prompt).any()).item()
     models = ["model_a", "model_b"] * bool(rows["model_a"].count() or rows["model_b"].count())
+    # A trainer needs the messages, of which `prompt` has only a transcript.
+    chat = [
+        x for x in ("messages", "tools") if rows[x].count() and not rows["messages"].has_nulls()
+    ]
     return rows.select(
         *[pl.coalesce("prompt", pl.col("index").cast(pl.String)).alias("prompt_id")] * has_ids,
         prompt.alias("prompt"),
@@ -123,6 +127,7 @@ def _table(rows: pl.DataFrame, escaped: bool) -> pl.DataFrame:
         pl.lit(None, pl.String).alias("winner"),
         *(name for name in ("labeller", "batch", "exclude") if name in rows),
         *models,
+        *chat,
         pl.concat_str(flags, "prompt_key", "key_a", "key_b", separator="-").alias(ID_COLUMN),
     )
 

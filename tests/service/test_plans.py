@@ -177,6 +177,18 @@ def test_awkward_texts_come_back_as_they_were(tmp_path, suffix):
     assert inspect(path).input.layout == "plan"
 
 
+@pytest.mark.parametrize("tools", [None, [{"name": "look"}], '[{"name": "look"}]'])
+def test_a_plan_alone_still_has_its_chats(save, tools):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    row = {"prompt": chat, "completions": ["x", "y"]} | ({"tools": tools} if tools else {})
+    source, path = save(json.dumps(row), "in.jsonl"), save("", "pairs.csv")
+    plan(source, budget=2).write(path)
+    carried = Input(fill(path), keeps_texts=True).open().whole(False).batch.carried
+    assert json.loads(carried["prompt_messages"].values[0]) == chat
+    assert not tools or json.loads(carried["tools"].values[0]) == tools
+    assert wins(source, path, purpose="plan").total() == 2
+
+
 SOURCES = {
     "rankings": ("prompt,worker,model,rank\np,w,x,1\np,w,y,2\n", {}),
     "counts": ("a,b,wins_a,wins_b\nx,y,0,0\n", {}),

@@ -136,7 +136,7 @@ class Source:
 
     def _own_prompts(self, report: bool) -> Validated:
         if whole := self._all_rows:
-            return read_rows(*whole, report)
+            return read_rows(*whole, report, self._keeps_texts)
         blocks = list(self._listed())
         if len(blocks) == 1:
             return self._read_prompts(blocks[0], report)

@@ -12,7 +12,7 @@ from nashduel_service.operations.plans.evidence import Pairs, voters
 from nashduel_service.ragged import Floats, Ints, Segments, Texts, equal_segments
 from nashduel_service.schemas.plans import MAX_PLANNED_RESPONSES
 
-_OF_PROMPTS = "prompt", "prompt_text", "prompt_key"
+_OF_PROMPTS = "prompt", "prompt_text", "prompt_key", "messages", "tools"
 _OF_RESPONSES = "name", "text", "model", "key"
 
 
@@ -91,7 +91,12 @@ def _describe(
 def _responses(batch: Batch, used: Ints) -> pl.DataFrame:
     """A row for each of the `used` responses, with its prompt."""
     owner = batch.responses.segments.owner[used]
-    of_prompts = *_names_and_texts(batch.ids, batch.prompt_texts), _strings(prompt_keys(batch))
+    chat = map(batch.carried_values, (Carried.PROMPT_MESSAGES, Carried.TOOLS))
+    of_prompts = (
+        *_names_and_texts(batch.ids, batch.prompt_texts),
+        _strings(prompt_keys(batch)),
+        *map(_strings, chat),
+    )
     columns = (
         *(column.gather(owner) for column in of_prompts),
         *_names_and_texts(batch.responses.values[used], batch.response_texts[used]),

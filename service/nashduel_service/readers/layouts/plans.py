@@ -30,9 +30,10 @@ def selection_for(headers: Collection[str], selection: Selection) -> Selection:
     return replace(selection, named=named | {ID: ID_COLUMN}, prompt=(), usual=usual)
 
 
-def is_prompt(header: str) -> bool:
+def is_prompt(header: str, headers: Collection[str]) -> bool:
     """Whether a column is the plan's own prompt. Those that a labelling tool adds never are."""
-    return plain(header) in ("prompt", "promptid")
+    own = ("messages", "tools") if "messages" in map(plain, headers) else ("prompt",)
+    return plain(header) in ("promptid", *own)
 
 
 def as_written(table: RoleTable) -> RoleTable:
@@ -43,4 +44,7 @@ def as_written(table: RoleTable) -> RoleTable:
     escaped, strings = pl.lit(flags.str.ends_with("e")), pl.selectors.string()
     unescaped = pl.when(escaped).then(strings.str.strip_prefix("'")).otherwise(strings)
     texts = frozenset() if flags.str.starts_with("n").any() else table.texts
-    return replace(table, cells=table.cells.with_columns(unescaped), texts=texts)
+    # Tools were written as JSON, which a table holds as bytes.
+    tools = pl.col([role for role, name in table.headers.items() if name == "tools"])
+    cells = table.cells.with_columns(unescaped).with_columns(tools.cast(pl.Binary))
+    return replace(table, cells=cells, texts=texts)

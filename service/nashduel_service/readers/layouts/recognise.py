@@ -275,7 +275,7 @@ def _complete(
         index: name for index, name in _in_use(headers, selection).items() if index not in taken
     }
     if layout is PLAN:
-        free = {index: name for index, name in free.items() if plans.is_prompt(name)}
+        free = {index: name for index, name in free.items() if plans.is_prompt(name, headers)}
     named = selection.prompt or [headers[i] for i in identity.context_columns(free, columns)]
     if layout is SAMPLES and not selection.prompt and samples.is_list(headers[columns["response"]]):
         # A row is a whole prompt, so its id is the prompt's.
