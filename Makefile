@@ -12,7 +12,7 @@ FUZZING := tests/service/test_fuzzing.py
 
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz costliest check-collapse check-trl
-.PHONY: bench-start bench-estimates bench-export bench-plans check-client check-docs check-workflow
+.PHONY: bench-start bench-estimates bench-export bench-plans bench-judges check-client check-docs check-workflow
 .PHONY: check-tunix check-verl
 
 serve: $(VENV)/.installed
@@ -83,7 +83,7 @@ check-verl: $(VENV)/.installed-dev $(VENV)/verl/.installed $(VENV)/tools
 	OMP_NUM_THREADS=1 $(RAY_LOCAL) SERVICE_COMMAND=$(abspath $(BIN))/nashduel \
 		$(ON_LOOPBACK) $(VENV)/verl/bin/pytest -rP --noconftest tests/slow/verl/check_verl.py
 
-check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf
+check-judge: $(VENV)/.installed-dev $(VENV)/llama/judge.gguf $(VENV)/llama/reranker.gguf
 	LLAMA=$(abspath $(VENV))/llama $(BIN)/pytest tests/slow/judge/check_judge.py
 
 bench-shapes: $(VENV)/.installed-dev
@@ -97,6 +97,10 @@ bench-estimates: $(VENV)/.installed-dev
 
 bench-plans: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/plans.py
+
+bench-judges: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/judge_budget.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/judge_overhead.py
 
 bench-export: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/export.py
@@ -132,7 +136,7 @@ $(VENV)/actionlint:
 $(VENV)/llama:
 	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $@) llama.cpp
 
-$(VENV)/llama/judge.gguf: | $(VENV)/llama $(VENV)/.installed-dev
+$(VENV)/llama/%.gguf: | $(VENV)/llama $(VENV)/.installed-dev
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D)/python --no-deps gguf==0.19.0
 	PYTHONPATH=$(@D)/python $(BIN)/python tests/slow/judge/convert.py $@
 

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack, chdir, redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
@@ -64,7 +65,8 @@ class Reader:
         if _ADDRESS.search(code.partition("  # ")[0] if step.language == "sh" else code):
             assert self._url, "no server of the test's is running"
             code = _ADDRESS.sub(self._url.removeprefix("http://").rstrip("/"), code)
-        output = {"sh": self._command, "python": self._python}[step.language](code)
+        runners = {"sh": self._command, "python": self._python, "toml": tomllib.loads}
+        output = runners[step.language](code)
         match step.shown:
             case "text", shown:
                 parts = (re.escape(part.strip()) for part in _squeezed(shown).split("…"))

@@ -35,7 +35,11 @@ def operation_steps(engine: Engine, names: Iterable[str], responses: int) -> lis
     """Steps that compile the named operations for prompts of up to `responses`."""
     widths = WIDTHS[width_for(responses) >= WIDTHS].tolist() if responses else []
     engine = engine.for_job(JobHints(warm_up=True))
-    return [partial(_run_operation, engine, OPERATIONS[name], n) for name in names for n in widths]
+    steps: list[Step] = []
+    for name in names:
+        steps += (partial(_run_operation, engine, OPERATIONS[name], n) for n in widths)
+        steps += (partial(_run_panel, engine, n) for n in widths if name == "rewards")
+    return steps
 
 
 def warm_everything(engine: Engine, responses: int, pause: Step = lambda: None) -> None:
@@ -64,6 +68,15 @@ def _run_operation(engine: Engine, operation: Operation[Any], responses: int) ->
             if operation.work(options) <= _MAX_WORK:
                 job = pipeline.Job(engine, operation, options, encode=Answer.to_json)
                 list(pipeline.run_admitted(job, [batch]))
+
+
+def _run_panel(engine: Engine, responses: int) -> None:
+    """The kernels that complete a budget's verdicts, and look for a panel's cycles."""
+    operation, panel = OPERATIONS["rewards"], [{"name": "any", "gives": "verdicts"}]
+    options = operation.schema.options.parse({"objective": "win_rate", "panel": panel})
+    job = pipeline.Job(engine, operation, options)
+    prompt = msgspec.json.encode({"responses": list(range(responses)), "verdicts": []})
+    list(pipeline.run_admitted(job, [pipeline.admit(job, read_prompts([prompt], report=False))]))
 
 
 def _batches(n: int, samples: bool) -> Iterator[list[dict[str, Any]]]:
