@@ -14,12 +14,12 @@ from crowdkit.aggregation import NoisyBradleyTerry
 
 def main(path):
     votes = pd.read_csv(path).query("winner != 'tie'")
-    start = time.process_time()
+    start = time.perf_counter()
     left, right = (votes["prompt"] + "/" + votes[side] for side in "ab")
     label = left.where(votes["winner"] == "a", right)
     table = pd.DataFrame({"worker": votes["worker"], "left": left, "right": right, "label": label})
-    scores = NoisyBradleyTerry().fit(table).scores_
-    json.dump({"seconds": time.process_time() - start, "scores": scores.to_dict()}, sys.stdout)
+    NoisyBradleyTerry().fit(table)
+    json.dump({"seconds": time.perf_counter() - start}, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def chance_of_taste(votes: Votes, cells: Int[Array, "2 v"], crowd: Crowd) -> Flo
 
     def evidence(found: Array, variance: Array, slope: ArrayLike) -> Array:
         """The log likelihood ratio of a normal sum, whose mean is `slope * variance` and not 0."""
-        return slope * (found - slope * variance / 2)
+        return (found - variance * slope / 2) * slope
 
     # Under a taste, a product of two residuals has a mean of a quarter of their correlation, and
     # a variance of about a sixteenth. Where votes barely overlap, the prior therefore stays.

@@ -14,6 +14,8 @@ MAX_GROUPS = 6
 _NO_PART = -1
 _REWARDS, _EXPLORE, _ALL = (Phase(*np.array(x, bool)) for x in ([0, 0], [1, 0], [1, 1]))
 _TOLERANCE = 0.01
+# With more votes than this, a new group gets fewer steps in which to form.
+_MANY_VOTES = 2**18
 # Fewer votes than this are too few to test on one part, so more parts are held out in turn.
 _FEW_VOTES = 2**14
 # Another group must make the held-out votes 20 times as likely, and pass `Score.loyalty`.
@@ -86,12 +88,12 @@ def fit(
 
     def with_another(crowd: Crowd, part: int, groups: int, members: _Members) -> Crowd:
         seeded = _add_group(crowd, groups, members(crowd, random))
-        explored = run(seeded, part, (_REWARDS, 2), (_EXPLORE, 12))
+        explored = run(seeded, part, (_REWARDS, 1), (_EXPLORE, 10 if count > _MANY_VOTES else 20))
         shares: Any = np.append(explored.shares[:-1] * 0.9, 0.1)
-        return run(explored._replace(shares=shares), part, (_ALL, 8))
+        return run(explored._replace(shares=shares), part, (_ALL, 6 if count > _MANY_VOTES else 10))
 
     start = _one_group(votes, responses, counted)
-    best, groups = tested([run(start, x, (_REWARDS, 2), (_ALL, 10)) for x in parts], 1), 1
+    best, groups = tested([run(start, x, (_REWARDS, 1), (_ALL, 8)) for x in parts], 1), 1
     likelihoods = [best.log_likelihood]
     while groups < max_groups and np.count_nonzero(counted) >= 2 * (groups + 1):
         likelihoods.append(-np.inf)
@@ -112,7 +114,7 @@ def fit(
         else:
             break
     losses = [float(-x / best.votes) for x in likelihoods] if best.votes else []
-    return Fit(run(best.crowds[0], _NO_PART, (_ALL, 10)), groups, losses)
+    return Fit(run(best.crowds[0], _NO_PART, (_ALL, 12)), groups, losses)
 
 
 def predict(new: Votes, fitted: Fit, votes: Votes, call: Call = jit_call) -> Any:

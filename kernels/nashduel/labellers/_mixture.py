@@ -41,8 +41,8 @@ EVERYONE = FOLDS
 _ATTENTIVE_SPREADS, _CARELESS_SPREADS = (0.4, 0.4, 0.5), (1.0, 2.0, 2.0)
 _LEAST_SKILL = 0.1
 # A vote's curvature is at most ¼. The margin damps two responses that move toward each other.
-_CURVATURE = 0.28
-_LONGEST_STEP = 1.5
+_CURVATURE = 0.33
+_LONGEST_STEP, _DAMPING = 1.5, 0.15
 _STACKING_RIDGE = 2.0
 _TIE_PRIOR = 2.0
 _UPPER = np.triu_indices(3)
@@ -288,6 +288,8 @@ def _update_labellers(crowd: Crowd, sums: Float[Array, "10 g+1 k"]) -> tuple[Cro
     gain = (move * (gradient - (hessian * move).sum(1) / 2)).sum(0)
     occam = (precision * distance**2).sum(0) + jnp.log(determinant / precision.prod(0))
     membership = jax.nn.softmax(jnp.log(crowd.shares)[:, None] + sums[0] + gain - occam / 2, 0)
+    # Rewards and membership are updated at once, and would otherwise swing against each other.
+    membership += _DAMPING * (crowd.membership - membership)
 
     diagonal = np.arange(3)
     variance, alone = covariance[diagonal, diagonal], sums[entry.diagonal()]

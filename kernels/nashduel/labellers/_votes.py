@@ -89,8 +89,8 @@ def add_at(total: Array, index: Array, values: Array) -> Array:
 
 
 def sigmoid(logit: Array) -> Array:
-    """In float32, which is several times as fast. Its error is far below a vote's noise."""
-    return jax.nn.sigmoid(logit.astype(jnp.float32)).astype(logit.dtype)
+    """In float32, for speed. Its error is far below a vote's noise."""
+    return (1 + jnp.tanh(logit.astype(jnp.float32) / 2)).astype(logit.dtype) / 2
 
 
 def log_likelihood(share: Array, logit: Array) -> Array:

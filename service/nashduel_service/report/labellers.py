@@ -1,10 +1,13 @@
 """The report on labellers."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from nashduel_service.report.findings import Step
 from nashduel_service.report.labellers_findings import FLAG_NAMES, of_crowd, of_judge
 from nashduel_service.report.page import Origin, render
+from nashduel_service.report.text import abridge
 from nashduel_service.schemas.labellers import Labeller, Labellers
 
 _SKILL_BINS = [x / 4 for x in range(-6, 11)]
@@ -15,18 +18,19 @@ class SkillBin(NamedTuple):
     statuses: Counter[str]
 
 
-def labellers_page(answer: Labellers, origin: Origin) -> str:
+def labellers_page(answer: Labellers, origin: Origin, steps: Sequence[Step] = ()) -> str:
     bins = _skill_histogram(answer.labellers)
     return render(
         "labellers.html",
         origin,
-        finding=of_crowd(answer),
+        finding=of_crowd(answer)._replace(steps=steps),
         answer=answer,
         judges=[(judge, of_judge(answer, judge)) for judge in answer.judges],
         flagged=[labeller for labeller in answer.labellers if labeller.flags],
         unflagged=[labeller for labeller in answer.labellers if not labeller.flags],
         bins=bins,
         tallest=max((each.statuses.total() for each in bins), default=0),
+        abridge=abridge,
         flag_names=FLAG_NAMES,
     )
 

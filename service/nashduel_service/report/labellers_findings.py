@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from statistics import median_low
 
 from nashduel_service.report.findings import Finding
 from nashduel_service.report.text import counted, percent, readable
@@ -88,7 +89,7 @@ def _judge_verdict(judge: JudgeScore, takes_sides: bool) -> str:
     if gap.lower < -_MARGIN:
         return _CANNOT_TELL
     if takes_sides:
-        return "Only one group of them. It would erase the others' taste."
+        return "Only one group of them, whose taste it shares."
     biased = (
         ", but it is biased" if {"side_bias", "length_bias"} & {*judge.as_labeller.flags} else ""
     )
@@ -116,16 +117,12 @@ def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
             if (count := flags[flag])
         ]
         share = sum(x.votes for x in answer.labellers if x.flags) / answer.fit.votes
+        yield f"The flagged gave {percent(share)} of the votes: {', '.join(kinds)}."
+    if undecided := sorted(x.votes for x in answer.labellers if x.status == "undecided"):
+        votes = "a median of " * (len(undecided) > 1) + counted(median_low(undecided), "vote")
         yield (
-            f"Of the flagged, {', '.join(kinds)}. They gave {percent(share)} of the votes, "
-            "which --drop-flagged leaves out of the other commands."
-        )
-    if undecided := [x.votes for x in answer.labellers if x.status == "undecided"]:
-        median = sorted(undecided)[len(undecided) // 2]
-        yield (
-            f"For {counted(len(undecided), 'labeller')}, with a median of "
-            f"{counted(median, 'vote')}, the data cannot tell care from chance. "
-            f"They show it for {statuses['attentive'] + statuses['contrary']:,}."
+            f"Shown to do better than chance: {statuses['attentive'] + statuses['contrary']:,}. "
+            f"For {counted(len(undecided), 'labeller')} with {votes}, the data cannot tell."
         )
 
 

@@ -15,6 +15,7 @@ from nashduel_service.schemas.options import refuse
 @flags.with_flags(options=flags.option_flags(LabellersOptions, skip=["judge_labellers"]))
 def labellers(
     *,
+    context: typer.Context,
     file: flags.File,
     as_json: flags.AsJson = False,
     output: flags.Output = None,
@@ -45,7 +46,8 @@ def labellers(
     options |= {"judge_labellers": judge_labellers} if judge_labellers else {}
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.output import write_results
-        from nashduel_service.cli.render.labellers import show_labellers
+        from nashduel_service.cli.render.labellers import after_labellers, show_labellers
+        from nashduel_service.cli.render.steps import Invocation
         from nashduel_service.destination import check_destination
         from nashduel_service.library import Input, study_on
 
@@ -53,9 +55,11 @@ def labellers(
         if output:
             check_destination(output, *sources)
         if report:
-            from nashduel_service.cli.render.html import Report
+            from nashduel_service.cli.render.html import ReportFile
+            from nashduel_service.cli.render.summary import how_read
+            from nashduel_service.report.labellers import labellers_page
 
-            page = Report(report, *sources)
+            page = ReportFile(report, *sources)
         progress("Reading")
         data, verdicts = file_input(file, column, outcome, encoding, progress), None
         if judge:
@@ -66,8 +70,9 @@ def labellers(
             write_results([answer], output)
         if report:
             progress("Writing the report")
-            page.write_labellers(answer, source)
+            steps = after_labellers(answer, Invocation(context.params, for_page=True))
+            page.write(labellers_page(answer, page.origin(how_read(source)), steps))
     if as_json:
         sys.stdout.buffer.writelines([answer.to_json(), b"\n"])
     else:
-        show_labellers(answer, source)
+        show_labellers(answer, source, Invocation(context.params))

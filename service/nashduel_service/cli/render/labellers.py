@@ -4,41 +4,59 @@ from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
+from nashduel_service.cli.render.finding import finding
+from nashduel_service.cli.render.steps import Invocation
 from nashduel_service.cli.render.summary import how_read
-from nashduel_service.cli.render.text import Paragraphs, heading, plain_console, printable
+from nashduel_service.cli.render.text import Paragraphs, plain_console, printable
 from nashduel_service.errors import shorten
+from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.sources import Source
-from nashduel_service.report.findings import Finding
+from nashduel_service.report.findings import Step
 from nashduel_service.report.labellers_findings import FLAG_NAMES, of_crowd, of_judge
+from nashduel_service.report.text import abridge, percent
 from nashduel_service.schemas.labellers import Labeller, Labellers
 
 _LABELLERS_SHOWN, _PAIRS_SHOWN, _TEXT_LENGTH = 10, 5, 40
 _TRAITS = {"skill": "Skill", "side_bias": "Side", "length_bias": "Length"}
 _KEY = (
     "Skill is 1 if typical and 0 at chance. A bias is in log-odds, for the side shown first or for "
-    "a text twice as long. ± is half of a 95% interval."
+    "a text twice as long. Intervals are 95%."
 )
 
 
-def show_labellers(answer: Labellers, source: Source) -> None:
+def show_labellers(answer: Labellers, source: Source, ran: Invocation) -> None:
     console = plain_console()
-    for paragraph in (*_paragraphs(answer), *map(printable, answer.fit.notes)):
-        console.print(paragraph, soft_wrap=not isinstance(paragraph, Table))
-    console.print(printable(how_read(source)), soft_wrap=True)
+    for paragraph in _paragraphs(answer, after_labellers(answer, ran)):
+        console.print(paragraph, crop=False)
+        console.print()
+    for sentence in (*answer.fit.notes, how_read(source)):
+        console.print(printable(sentence), soft_wrap=True)
 
 
-def _paragraphs(answer: Labellers) -> Paragraphs:
+def after_labellers(answer: Labellers, ran: Invocation) -> list[Step]:
+    flagged, split = any(x.flags for x in answer.labellers), len(answer.groups) > 1
+    # The other commands would count a judge's rows as a person's.
+    if not (flagged or split) or ran.flags["judge_labellers"]:
+        return []
+    why = "Write each prompt's target" + ", which keeps every group's share" * split
+    why += ", without the flagged labellers." if flagged else "."
+    words = [*["--drop-flagged"] * flagged, "-o", ran.new_file("targets", ".parquet")]
+    step = ran.step(why, "targets", *words, keeping=["column", "outcome", "encoding", "unranked"])
+    return [] if flagged and STANDARD_INPUT in step.words else [step]
+
+
+def _paragraphs(answer: Labellers, steps: list[Step]) -> Paragraphs:
     for judge in answer.judges:
-        yield from _finding(of_judge(answer, judge))
+        yield from finding(of_judge(answer, judge))
         rows = [
-            [x.prompt, x.preferred, x.other, f"{x.votes_for:,g}–{x.votes_against:,g}"]
+            [*_pair(x.prompt, x.preferred, x.other), f"{x.votes_for:,g}–{x.votes_against:,g}"]
             for x in judge.mistakes[:_PAIRS_SHOWN]
         ]
         yield from _table(["Most clearly wrong on", "People prefer", "It prefers"], ["Votes"], rows)
-    yield from _finding(of_crowd(answer))
+    yield from finding(of_crowd(answer)._replace(steps=steps))
 
     rows = [
-        [x.prompt, x.a, x.b, *(f"{preference:.0%}" for preference in x.preferences)]
+        [*_pair(x.prompt, x.a, x.b), *map(percent, x.preferences)]
         for x in answer.dividing_prompts[:_PAIRS_SHOWN]
     ]
     groups = [f"Group {index}" for index in range(len(answer.groups))]
@@ -47,17 +65,16 @@ def _paragraphs(answer: Labellers) -> Paragraphs:
     # The flagged come first, so a small crowd is shown whole, and a large one's flagged alone.
     small = len(answer.labellers) <= _LABELLERS_SHOWN
     shown = [x for x in answer.labellers[:_LABELLERS_SHOWN] if small or x.flags]
+    rest = "" if small else f"Add -o FILE for all {len(answer.labellers):,} labellers."
     if listed := [*(judge.as_labeller for judge in answer.judges), *shown]:
         yield from _roster(listed, len(answer.groups) > 1)
-        yield _KEY
-    if not small:
-        yield f"-o OUT.csv lists all {len(answer.labellers):,} labellers."
+        yield f"{_KEY} {rest}".rstrip()
+    else:
+        yield rest
 
 
-def _finding(finding: Finding) -> Paragraphs:
-    yield heading(printable(f"{finding.question} {finding.verdict}"))
-    yield from map(printable, finding.reasons)
-    yield ""
+def _pair(prompt: str, *responses: str) -> list[str]:
+    return [shorten(prompt, _TEXT_LENGTH), *abridge(responses, _TEXT_LENGTH)]
 
 
 def _roster(labellers: list[Labeller], has_groups: bool) -> Paragraphs:
@@ -66,17 +83,16 @@ def _roster(labellers: list[Labeller], has_groups: bool) -> Paragraphs:
     def row(labeller: Labeller) -> list[str]:
         found = ", ".join(FLAG_NAMES[flag] for flag in labeller.flags) or labeller.status
         found += f", group {labeller.group}" * (has_groups and labeller.group is not None)
-        agreement = "" if labeller.agreement is None else f"{labeller.agreement:.0%}"
         traits = (_trait(labeller, name) for name in measured)
-        return [labeller.name, found, f"{labeller.votes:,}", agreement, *traits]
+        return [shorten(labeller.name), found, f"{labeller.votes:,}", *traits]
 
-    numbers = ["Votes", "Agrees", *map(_TRAITS.__getitem__, measured)]
+    numbers = ["Votes", *map(_TRAITS.__getitem__, measured)]
     yield from _table(["Labeller", "Finding"], numbers, list(map(row, labellers)))
 
 
 def _trait(labeller: Labeller, name: str) -> str:
     value, lower, upper = (getattr(labeller, name + end) for end in ("", "_lower", "_upper"))
-    return "" if value is None else f"{value:z.2f} ±{(upper - lower) / 2:.2f}"
+    return "" if value is None else f"{value:z.1f} ({lower:z.1f}, {upper:z.1f})"
 
 
 def _table(texts: Iterable[str], numbers: Iterable[str], rows: Sequence[list[str]]) -> Paragraphs:
@@ -87,5 +103,6 @@ def _table(texts: Iterable[str], numbers: Iterable[str], rows: Sequence[list[str
     for header in numbers:
         table.add_column(header, justify="right", no_wrap=True)
     for row in rows:
-        table.add_row(*(printable(shorten(cell, _TEXT_LENGTH)) for cell in row))
-    yield from (table, "") if rows else ()
+        table.add_row(*map(printable, row))
+    if rows:
+        yield table

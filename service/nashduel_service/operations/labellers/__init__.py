@@ -12,6 +12,7 @@ from nashduel_service.activity import doing
 from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, require
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import Engine
+from nashduel_service.engine.tiers import compiling_ahead
 from nashduel_service.errors import InputError
 from nashduel_service.operations.common.operation import WholeOperation
 from nashduel_service.operations.labellers.judges import score_judges
@@ -20,7 +21,7 @@ from nashduel_service.operations.labellers.table import CrowdTable, crowd_table
 from nashduel_service.schemas.labellers import Labellers, LabellersOptions
 from nashduel_service.schemas.options import Unranked, refuse
 
-_SECONDS_A_VOTE = 2e-5
+_SECONDS_A_VOTE, _MANY_VOTES = 2e-5, 2**16
 # In matrix cells of `analyze`.
 _VOTE_COST, _LABELLER_COST = 24, 100
 
@@ -70,10 +71,17 @@ def pool_crowd(
 def _fit_and_assess(
     engine: Engine, options: LabellersOptions, table: CrowdTable
 ) -> tuple[kernels.Fit, kernels.Assessment]:
-    call = engine.expecting(len(table.rows.a) * _SECONDS_A_VOTE).call
+    count, people = len(table.rows.a), table.counted
+    # Few votes are fitted once for each part that is held out.
+    call = engine.expecting(count * _SECONDS_A_VOTE * kernels.PARTS).call
     votes, responses = table.votes(options.seed), table.padded_responses
-    fitted = kernels.fit(votes, responses, table.counted, options.max_groups, options.seed, call)
-    return fitted, kernels.assess(votes, fitted, call)
+
+    def solve() -> tuple[kernels.Fit, kernels.Assessment]:
+        fitted = kernels.fit(votes, responses, people, options.max_groups, options.seed, call)
+        return fitted, kernels.assess(votes, fitted, call)
+
+    # Compiling side by side may repeat the fit, which only a small one repays.
+    return compiling_ahead(solve) if count < _MANY_VOTES else solve()
 
 
 def _cost(_: LabellersOptions, table: CrowdTable, limit: float) -> float:
