@@ -13,7 +13,7 @@ FUZZING := tests/service/test_fuzzing.py
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz costliest check-collapse check-trl
 .PHONY: bench-start bench-estimates bench-export bench-plans bench-judges check-client check-docs check-workflow
-.PHONY: check-tunix check-verl
+.PHONY: bench-labellers bench-texts check-tunix check-verl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -101,6 +101,14 @@ bench-plans: $(VENV)/.installed-dev
 bench-judges: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/judge_budget.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/judge_overhead.py
+
+bench-labellers: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/labellers_accuracy.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/labellers.py
+
+bench-texts: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/classes.py
+	$(BIN)/python benchmarks/texts.py
 
 bench-export: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/export.py
