@@ -17,7 +17,7 @@ FEWEST_PROMPTS = 6
 time."""
 DECISIVE = {"effective_classes": "the effective number of answers", "vendi": "the Vendi score"}
 """The measures behind a verdict: one of what the samples say, and one of how they say it."""
-# A change in the mean length by this share, and by a word at least, moves the other measures visibly.
+# A change in the mean length by this share, and by a word at least, moves the other measures.
 _NOTABLE_LENGTH = 0.1
 _ROUNDING = 1e-9
 

@@ -231,6 +231,12 @@ def test_a_reward_model_is_audited_on_each_text_and_not_on_classes(ask):
     )
 
 
+def test_votes_may_name_repeated_samples_by_their_texts(ask):
+    rankings = [["tea", "coffee"]] * 3 + [["coffee", "tea"]] * 2
+    answer = ask({"texts": ["tea", "tea", "coffee"], "rankings": rankings}, estimate="observed")
+    assert answer["results"][0]["target"] == pytest.approx([0.3, 0.3, 0.4])
+
+
 def test_one_class_is_not_taken_for_a_perfect_match(ask):
     answer = ask({"texts": TEA, "rewards": [1, 2, 3, 4]})
     assert answer["results"][0]["diversity"]["kl"] is None
@@ -259,7 +265,7 @@ def test_texts_beside_counts_are_responses_and_not_samples(ask):
         (SPLIT | {"counts": [1, 1], "baseline_texts": TEA}, {}, "no samples to be compared with"),
         ({"wins": SPLIT["wins"], "samples": TEA}, {}, "give responses or texts"),
         (SPLIT | {"samples": ["tea"] * 1999}, {}, "more than the limit of 2,000"),
-        ({"texts": ["ab " * 3_000_000] * 2}, {}, "limit of 16,777,216 characters"),
+        ({"texts": ["ab " * 1_500_000] * 2}, {}, "limit of 8,388,608 characters"),
         ({"texts": ["ab " * 2_000] * 2000}, {}, "matrix cells"),
         ({"texts": TEA}, {"same_answer": "judge"}, "no chat judge here"),
         ({"texts": TEA}, {"same_answer": "encoder"}, "no encoder here"),

@@ -18,7 +18,8 @@ from typing import Any, Self
 import numpy as np
 
 from nashduel_service.data import needs
-from nashduel_service.data.batch import UNNAMED, Batch
+from nashduel_service.data.batch import ORIGINALS, UNNAMED, Batch
+from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import JudgeDownError
@@ -49,11 +50,11 @@ from nashduel_service.schemas.results import Summary
 from nashduel_service.schemas.settings import EncoderSettings
 from nashduel_service.upstream import UpstreamError
 
-MAX_CHARACTERS = 2**24
+MAX_CHARACTERS = 2**23
 """In all the texts of one prompt, which are counted together."""
 _ENCODER_TOKENS = 256
 # What a character costs, in matrix cells: to count, to multiply for each pair of texts, to embed.
-_TO_COUNT, _TO_MULTIPLY, _TO_EMBED = 1 / 16, 2**-19, 32
+_TO_COUNT, _TO_MULTIPLY, _TO_EMBED = 1 / 16, 2**-17, 32
 
 
 @dataclass(frozen=True)
@@ -136,10 +137,7 @@ class Diversity(Operation[DiversityOptions]):
         self, engine: Engine, batch: Batch, requests: Segments, options: DiversityOptions
     ) -> tuple[Part, list[Summary]]:
         found, classed_by = self._measure(engine, batch, options), self.classed_by(options)
-        # Rewards beside preferences are an audit of the reward model, which needs each response.
-        has_rewards_to_audit = batch.has("rewards") & (batch.voted | batch.has("probabilities"))
-        as_given = batch.has("policy_logprobs") | has_rewards_to_audit
-        rows = np.flatnonzero(texts_are_samples(batch) & ~as_given)
+        rows = np.flatnonzero(_is_pooled(batch))
         pooling = ClassPooling(batch, rows, found.partition.select(rows).values, options.audit)
         pooled = with_matched_counts(pooling.batch, found.matches)
 
@@ -182,6 +180,21 @@ def _opener(settings: EncoderSettings) -> Callable[[], Encoder[Any]]:
 
 def _has_samples(batch: Batch) -> Flags:
     return texts_are_samples(batch) | batch.has_text("samples")
+
+
+def _is_pooled(batch: Batch) -> Flags:
+    """Which prompts are audited by their classes."""
+    # Rewards beside preferences are an audit of the reward model, which needs each response.
+    has_preferences = batch.voted | batch.has("probabilities") | batch.for_judge
+    as_given = batch.has("policy_logprobs") | (batch.has("rewards") & has_preferences)
+    return texts_are_samples(batch) & ~as_given
+
+
+def _distinct_names(prompts: Validated, faults: Faults) -> None:
+    """Samples that are pooled may be named by their texts, and so repeat a name."""
+    if ORIGINALS in (batch := prompts.batch).numbers:
+        others = batch.select(np.flatnonzero(~_is_pooled(batch)))
+        needs.distinct_names(prompts._replace(batch=others), faults)
 
 
 def _rule(broken: Callable[[Batch], Flags], message: str, field: str) -> needs.Rule:
@@ -240,7 +253,8 @@ def _needs(operation: Diversity | None, options: DiversityOptions) -> Sequence[n
         lacking.append(_NO_JUDGE)
     if options.same_answer == "encoder" and not (operation and operation.encoder):
         lacking.append(_NO_ENCODER)
-    return [needs.TAKES_SAMPLES, *lacking, *_LIMITS, *objectives.objective_needs(options)]
+    of_objective = [x for x in objectives.objective_needs(options) if x is not needs.distinct_names]
+    return [needs.TAKES_SAMPLES, *lacking, *_LIMITS, _distinct_names, *of_objective]
 
 
 _DRINKS = ["Tea.", "I would go with tea.", "tea", "Coffee, please."]

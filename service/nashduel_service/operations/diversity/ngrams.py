@@ -40,6 +40,7 @@ _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 # A block's arrays fit the processor's cache. Its cells also keep its prompts within 12 bits.
 _BLOCK_CHARACTERS, _BLOCK_CELLS = 2**19, 2**15
 _TILE_COLUMNS, _CELLS_A_CALL = 128, 2**17
+_PARALLEL_TEXTS = 256
 
 
 class Shared(NamedTuple):
@@ -75,12 +76,15 @@ def count_shared(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
         np.empty(pairs.lengths.sum()),
         np.empty((pairs.lengths.sum(), len(WEIGHTINGS)), np.float32),
     )
-    blocks = list(_blocks(characters(texts) + _lengths(prompts), groups.lengths))
+    sizes = characters(texts) + _lengths(prompts)
+    blocks = list(_blocks(sizes, groups.lengths))
+    # Prompts that overfill a block would take too much memory side by side.
+    parallel = sizes.max() <= 2 * _BLOCK_CHARACTERS and groups.lengths.max() <= _PARALLEL_TEXTS
 
     def count(block: Ints) -> Shared:
         return _count_block(engine, prompts[block], texts.select(block))
 
-    for block, counted in zip(blocks, map_in_order(count, blocks), strict=True):
+    for block, counted in zip(blocks, map_in_order(count, blocks, parallel), strict=True):
         own, cells = groups.elements(block), pairs.elements(block)
         columns: zip[Any] = zip(found, (*[own] * 4, block, cells, cells), counted, strict=True)
         for whole, places, part in columns:
@@ -204,7 +208,8 @@ class _Tiles:
     """The place of each key in tiles of shape (width, columns). A prompt has one tile at least."""
 
     def __init__(self, keys: Hashes, is_first: Flags, prompts: int, width: int) -> None:
-        columns = max(_TILE_COLUMNS, 1 << (width - 1).bit_length())
+        # Wide tiles repay their large results, up to where one call would take a second.
+        columns = min(max(_TILE_COLUMNS, 1 << (width - 1).bit_length()), 8 * _TILE_COLUMNS)
         self._shape = max(1, _CELLS_A_CALL // (width * columns)), width, columns
         self.keys, self._firsts = keys, np.flatnonzero(is_first)
         self.ngrams = ngrams = _by_prompt(keys.take(self._firsts), prompts)
@@ -225,7 +230,8 @@ class _Tiles:
             owner = self._owner[first : first + self._shape[0]]
             starts = np.flatnonzero(changes(owner))
             for total, part in zip(jax.tree.leaves(totals), jax.tree.leaves(found), strict=True):
-                total[owner[0] : owner[-1] + 1] += np.add.reduceat(part[: len(owner)], starts)
+                sums = np.add.reduceat(part[: len(owner)], starts) if len(part) > 1 else part
+                total[owner[0] : owner[-1] + 1] += sums
         return totals
 
     def _arrays(self, first: int, kinds: Any) -> list[NDArray[Any]]:
