@@ -9,7 +9,7 @@ import gzip
 import json
 import sys
 from collections import defaultdict
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +24,15 @@ from nashduel_service.data.tally import Grid
 from nashduel_service.engine.engine import shared_engine
 from nashduel_service.models.identity import open_encoder
 from nashduel_service.operations.diversity import classifier, equivalence
+from nashduel_service.operations.diversity.generations import difference
 from nashduel_service.operations.diversity.ngrams import count_shared
 from nashduel_service.ragged import Ragged, Segments
+from nashduel_service.schemas.generations import CheckpointComparison
 from nashduel_service.schemas.settings import EncoderSettings
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "generations"
 MODELS = {"Gemini 1.5 Pro": "gemini-1.5-pro", "OLMo 2 7B Instruct": "olmo2-7b-instruct"}
-FOLDS, REPEATS, TRIALS = 10, 5, 400
+FOLDS, REPEATS, DEALS, TRIALS = 10, 5, 100, 4000
 # The cell of a pair's 2 × 2 matrix that compares its two texts.
 ACROSS = np.s_[1::4]
 
@@ -123,32 +125,40 @@ def partitions(same_answer):
         print(f"| {name} | {means} | {correlation:.2f} | {agree:.0%} |")
 
 
+def dealt(rows, count, random):
+    """Each measure of both checkpoints, by prompt and by deal of its samples between them."""
+    deals = [random.permutation(row["generations"]).tolist() for row in rows for _ in range(DEALS)]
+    frame = pl.DataFrame({
+        "id": list(map(str, range(len(deals)))),
+        "prompt": [row["prompt"] for row in rows for _ in range(DEALS)],
+        "texts": [texts[:count] for texts in deals],
+        "baseline_texts": [texts[count:] for texts in deals],
+    })  # fmt: skip
+    sides = diversity(frame).results["comparison"].struct
+    return {
+        name: np.reshape([sides[x].struct[name] for x in ("baseline", "current")], (2, -1, DEALS))
+        for name in CheckpointComparison.model_fields
+    }
+
+
 def false_alarms():
-    """Each trial deals a model's samples into two checkpoints, for some of its prompts."""
+    """A trial compares two parts of one model's samples: one deal for each of some prompts."""
     random = np.random.default_rng(0)
-    print("\n| Model | Prompts | Samples | False verdicts | Worst single interval |")
+    print("\n| Model | Samples | Prompts | False verdicts | Worst single interval |")
     print("| --- | ---: | ---: | ---: | ---: |")
-    for name, file in MODELS.items():
-        rows = read(file)
-        for prompts, count in ((100, 5), (100, 3), (20, 5), (8, 7)):
+    for (name, file), count in product(MODELS.items(), (5, 3)):
+        measures = dealt(read(file), count, random)
+        for prompts in (100, 20, 6):
             changes, outside = [], []
             for _ in range(TRIALS):
-                chosen = [rows[i] for i in random.choice(len(rows), prompts, replace=False)]
-                dealt = [random.permutation(row["generations"]).tolist() for row in chosen]
-                frame = pl.DataFrame({
-                    "prompt": [row["prompt"] for row in chosen],
-                    "texts": [texts[:count] for texts in dealt],
-                    "baseline_texts": [texts[count:] for texts in dealt],
-                })  # fmt: skip
-                summary = diversity(frame).summary
-                changes.append(summary.verdict.outcome != "no_clear_change")
-                outside.append([abs(measure.direction()) for _, measure in summary.comparison])
-            worst = np.mean(outside, axis=0).max()
-            counts = f"{count} and {10 - count}"
-            print(
-                f"| {name} | {prompts} | {counts} | {np.mean(changes):.1%} | {worst:.1%} |",
-                flush=True,
-            )
+                chosen = random.choice(100, prompts, replace=False), random.choice(DEALS, prompts)
+                comparison = CheckpointComparison(
+                    **{key: difference(*x[:, *chosen]) for key, x in measures.items()}
+                )
+                changes.append(comparison.verdict(0).outcome != "no_clear_change")
+                outside.append([abs(measure.direction()) for _, measure in comparison])
+            rates = f"{np.mean(changes):.1%} | {np.mean(outside, axis=0).max():.1%}"
+            print(f"| {name} | {count} and {10 - count} | {prompts} | {rates} |", flush=True)
 
 
 if __name__ == "__main__":

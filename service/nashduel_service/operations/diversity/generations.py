@@ -128,7 +128,7 @@ class Generations:
         totals: dict[str, Any] = {"samples": samples}
         if has_baseline := self._batch.has_text("baseline_texts")[prompts].any():
             differences = {
-                name: _difference(self._before[name][prompts], self._after[name][prompts])
+                name: difference(self._before[name][prompts], self._after[name][prompts])
                 for name in Measures.model_fields
             }
             totals |= {"comparison": CheckpointComparison(**differences), "tolerance": tolerance}
@@ -176,7 +176,8 @@ def _as_measures(values: Mapping[str, Floats]) -> dict[str, NDArray[Any]]:
     return {name: values[name] for name in Measures.model_fields} | counted
 
 
-def _difference(baseline: Floats, current: Floats) -> Difference:
+def difference(baseline: Floats, current: Floats) -> Difference:
+    """One measure's comparison, from its value for each prompt. NaN leaves a prompt out."""
     both = ~np.isnan(baseline + current)
     baseline, current = baseline[both], current[both]
     return Difference(
