@@ -447,9 +447,13 @@ def test_the_command_takes_a_chat_judge_from_its_flags_alone(chat, nashduel, sav
         (result,) = nashduel("diversity", file, *flags, *more).json()["results"]
         assert result["samples"]["partition"] == [0, 0, 0, 1]
         assert (result["diversity"]["kl"] is not None) == audited
-    votes = save("prompt,a,b,a_wins,b_wins\nDrink?,tea,coffee,60,40\n", "votes.csv")
+    votes = save("prompt,response_a,response_b,a_wins,b_wins\nDrink?,tea,coffee,60,40\n", "v.csv")
     (result,) = nashduel("diversity", votes, "--samples", file, *flags).json()["results"]
     assert (result["samples"]["matches"], round(result["target"][0], 1)) == ([0, 0, 0, -1], 0.6)
+
+    rewards = save("prompt,response,reward\nDrink?,tea,0\nDrink?,coffee,1\n", "rewards.csv")
+    (result,) = nashduel("diversity", votes, "--responses", rewards, *flags).json()["results"]
+    assert (result["samples"], result["reward_model"]["agreement"]) == (None, 1)
 
     monkeypatch.setenv("NASHDUEL_JUDGE_URL", chat.url)
     assert (

@@ -66,7 +66,8 @@ class Diversity(Operation[DiversityOptions]):
     encoder: Callable[[], Encoder[Any]] | None = None
     """Opens the encoder, the first time that a prompt needs it."""
     encoder_is_chosen: bool = False
-    """Whether the user named it. The default one is a download, so `auto` leaves it alone."""
+    """Whether the user named it for this. `auto` takes neither the default one, which is a
+    download, nor a trained judge's."""
     samples_are_joined: bool = False
     """Whether they come from a second file, which may lack some of the prompts."""
     verdicts: Mapping[Question, float] = field(default_factory=dict)
@@ -80,11 +81,13 @@ class Diversity(Operation[DiversityOptions]):
     ) -> Self:
         """The operation with a front end's judge and encoder, which can improve the classes."""
         chosen = bool(encoder.folder or encoder.url)
+        members = scheduler.judge.members if scheduler else ()
+        for_a_model = any(member.judge.kind == "model" for member in members)
         equipped = replace(
             self,
             scheduler=scheduler if scheduler and scheduler.judge.has_chat else None,
             encoder=_opener(encoder) if chosen or download else None,
-            encoder_is_chosen=chosen,
+            encoder_is_chosen=chosen and not for_a_model,
             samples_are_joined=samples_are_joined,
         )
         return replace(equipped, needs=partial(_needs, equipped))

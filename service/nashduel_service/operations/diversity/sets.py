@@ -8,6 +8,7 @@ import numpy as np
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.hashing import checksums, mix
+from nashduel_service.judges.files import NAMES_AS_TEXTS
 from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts, changes
 
 
@@ -90,8 +91,12 @@ class SetsToMeasure(NamedTuple):
 
 
 def texts_are_samples(batch: Batch) -> Flags:
-    """Beside `counts` or a `policy`, `texts` list the responses, and are no draws."""
-    return batch.has_texts & ~batch.has("counts", "policy") & ~batch.has_text("samples")
+    """Beside `counts` or a `policy`, and from a table of votes, `texts` are no draws."""
+    return (
+        batch.has_texts
+        & ~batch.has("counts", "policy", NAMES_AS_TEXTS)
+        & ~batch.has_text("samples")
+    )
 
 
 def samples_of(batch: Batch) -> Ragged:
