@@ -13,7 +13,7 @@ FUZZING := tests/service/test_fuzzing.py
 .PHONY: serve test lint bench sweep misfit-level check-leaderboard check-report check-chart check-replicas check-ray openapi pin
 .PHONY: check-encoder check-judge bench-service bench-shapes soak refusals fuzz costliest check-collapse check-trl
 .PHONY: bench-start bench-estimates bench-export bench-plans bench-judges check-client check-docs check-workflow
-.PHONY: bench-labellers bench-texts check-tunix check-verl
+.PHONY: bench-labellers bench-texts check-labellers check-tunix check-verl
 
 serve: $(VENV)/.installed
 	$(BIN)/nashduel serve
@@ -46,6 +46,9 @@ sweep: $(VENV)/.installed-dev
 check-leaderboard: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/slow/check_leaderboard_data.py
 	$(BIN)/python tests/interval_coverage.py
+
+check-labellers: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/slow/check_labellers.py
 
 check-report: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/slow/check_report.py
