@@ -147,6 +147,7 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
     more = _labellers(source, ran)
     if fit in (Fit.POOR, Fit.CYCLES) or (fit is Fit.UNTESTED and summary.with_cycle):
         why = "Train towards the Nash policy, which no response beats. It needs no reward model."
+        why += " Add --tau 0.1 to keep more variety." * (not ran.flags.get("tau"))
         return [_train(why, source, ran, "sft", ["tau", "psi"], "--objective", "nash"), *more]
     if not more and test and has_few_votes(test):
         more = _plan("To be surer, collect more votes.", answer, source, ran)
