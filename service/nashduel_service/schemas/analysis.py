@@ -184,7 +184,8 @@ class PreferenceOptions(EstimateOptions):
 class PreferenceResult(Result):
     probabilities: list[list[float | None]]
     """That the row beats the column: its share of the votes, or the mean verdict of both orders.
-    A pair without votes has the posterior mean, and a pair without a verdict is null."""
+    A pair without votes has the posterior mean, and a pair without a verdict is null.
+    Under `calls_per_response`, a fit gives the pairs that were not asked."""
     refused: list[str]
     """The responses whose texts the judge would not take, as when they are too long."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from nashduel_service.activity import doing
 from nashduel_service.cli.render.leaderboard import how_ranked
 from nashduel_service.cli.render.steps import Invocation, after_analysis, after_leaderboard
-from nashduel_service.cli.render.summary import how_read, notes, vote_rows
+from nashduel_service.cli.render.summary import notes, vote_rows
 from nashduel_service.cli.render.text import printable
 from nashduel_service.data.pool import Pool
 from nashduel_service.destination import check_destination, draft_of
@@ -19,12 +19,10 @@ from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.analysis import analysis_page
 from nashduel_service.report.digest import Digest
-from nashduel_service.report.labellers import labellers_page
 from nashduel_service.report.leaderboard import leaderboard_page
 from nashduel_service.report.misfit import with_misfit
 from nashduel_service.report.page import Origin
 from nashduel_service.schemas.analysis import AnalyzeOptions
-from nashduel_service.schemas.labellers import Labellers
 from nashduel_service.schemas.leaderboard import Leaderboard
 
 
@@ -79,9 +77,6 @@ class Report(ReportFile):
     ) -> None:
         steps = after_leaderboard(board, source, Invocation(flags, for_page=True))
         self.write(leaderboard_page(board, pool, self.origin(*how_ranked(board, source)), steps))
-
-    def write_labellers(self, answer: Labellers, source: Source) -> None:
-        self.write(labellers_page(answer, self.origin(how_read(source))))
 
 
 def _describe(options: AnalyzeOptions) -> list[str]:
