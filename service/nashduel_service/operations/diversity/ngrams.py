@@ -178,7 +178,8 @@ def _word_kinds(vocabulary: Hashes, prompts: Texts) -> NDArray[np.uint8]:
     kinds[likely[found]] = kinds_of_listed[places[found]]
 
     asked = split_words(prompts.tolist())
-    own = asked.hashes & _HASH_BITS | asked.texts.owner.astype(np.uint64) << _PROMPT_SHIFT
+    own = asked.hashes & _HASH_BITS
+    own |= asked.texts.owner.astype(np.uint64) << _PROMPT_SHIFT
     places, found = _find(own, vocabulary)
     kinds[places[found]] &= ~_NOVEL
     return kinds
