@@ -1,7 +1,8 @@
-"""Print the time that the service adds to a group of 16, beyond the calls to its judge.
+"""Print the time that the service adds to a group of 16, beyond the calls to its judges.
 
 `make bench-judges` runs it. A real service answers over loopback. Only its HTTP exchanges with the
-judge are replaced, by answers that are ready at once. No two groups share a text.
+judges are replaced, by answers that are ready at once. What is left of a call is to write its
+message and read its answer, and that is timed apart. No two groups share a text.
 """
 
 import json
@@ -14,67 +15,95 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import servers
+from nashduel_service import cli
+from nashduel_service.judges.judge import Context, JudgeInput
+from nashduel_service.judges.settings import open_judge
+from nashduel_service.schemas.pairing import ordered_pairs
+from nashduel_service.schemas.settings import JudgeSettings
+from nashduel_service.upstream import Upstream
 
-WARM, TIMED = 600, 400
-SERVER = {"judge_url": "http://127.0.0.1:9", "judge_model": "instant"}
-PANEL = "".join(
-    f'[[judge]]\nname = "{x}"\napi = "tei"\nurl = "http://127.0.0.1:9/{x}"\n' for x in "abc"
-)
+WARM, TIMED = 800, 400
+PROMPT = "Tell me a story."
 
 
-def serve():
-    from nashduel_service.cli import main
-    from nashduel_service.upstream import Upstream
+def completion(p):
+    top = [{"token": "A", "logprob": np.log(p)}, {"token": "B", "logprob": np.log(1 - p)}]
+    return json.dumps({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}).encode()
 
-    def completion(p):
-        top = [{"token": "A", "logprob": np.log(p)}, {"token": "B", "logprob": np.log(1 - p)}]
+
+COMPLETIONS = list(map(completion, np.linspace(0.02, 0.98, 97)))
+
+
+def at_once(server, path, content, timeout):
+    if path == "predict":
+        inputs = json.loads(content)["inputs"]
+        scores = (zlib.crc32((server.url + text).encode()) / 2**30 for _, text in inputs)
+        return json.dumps([[{"score": score}] for score in scores]).encode()
+    return COMPLETIONS[zlib.crc32(content) % len(COMPLETIONS)]
+
+
+def texts_of(group):
+    return [f"{group} {place} " + "word " * 200 for place in range(16)]
+
+
+def milliseconds(run, inputs):
+    times = []
+    for given in inputs:
+        start = time.perf_counter()
+        run(given)
+        times.append(time.perf_counter() - start)
+    return np.median(times[-TIMED:]) * 1000
+
+
+def request_time(variables, budget):
+    def body(group):
+        prompts = [{"prompt": PROMPT, "texts": texts_of(group)}]
         return json.dumps(
-            {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}
-        ).encode()
+            {"prompts": prompts, "objective": "win_rate", "calls_per_response": budget}
+        )
 
-    completions = list(map(completion, np.linspace(0.02, 0.98, 97)))
+    with servers.serving(**variables, idle_warm_responses=0) as server:
 
-    def at_once(self, path, content, timeout):
-        if path == "predict":
-            inputs = json.loads(content)["inputs"]
-            scores = (zlib.crc32((self.url + text).encode()) / 2**30 for _, text in inputs)
-            return json.dumps([[{"score": score}] for score in scores]).encode()
-        return completions[zlib.crc32(content) % len(completions)]
+        def post(content):
+            return server.client.post("/v1/rewards", content=content).raise_for_status()
 
-    Upstream._attempt = at_once
-    main()
+        assert None not in post(body(-1)).json()["results"][0]["rewards"]
+        return milliseconds(post, map(body, range(WARM + TIMED)))
 
 
-def milliseconds(settings, options):
-    with servers.serving(**settings, idle_warm_responses=0, log_level="info") as server:
-        times = []
-        for group in range(WARM + TIMED):
-            texts = [f"{group} {place} " + "word " * 200 for place in range(16)]
-            prompts = [{"prompt": "Tell me a story.", "texts": texts}]
-            body = json.dumps({"prompts": prompts, "objective": "win_rate", **options})
-            start = time.perf_counter()
-            response = server.client.post("/v1/rewards", content=body)
-            times.append(time.perf_counter() - start)
-            assert None not in response.json()["results"][0]["rewards"]
-        return np.percentile(times[WARM:], [50, 95]) * 1000
+def calls_alone(settings, budget):
+    item = JudgeInput(Context(PROMPT), texts_of(0), np.array(ordered_pairs(16, 0, budget)))
+    asked = [(x.judge, list(x.judge.queries(item))) for x in open_judge(settings).members]
+    took = milliseconds(lambda _: [judge.answer(own) for judge, own in asked], range(TIMED))
+    return sum(len(own) for _, own in asked), took
 
 
-def main():
-    print("| Judge | Calls | Median, ms | 95th percentile, ms |\n| --- | ---: | ---: | ---: |")
-    with TemporaryDirectory() as folder:
-        (panel := Path(folder, "judges.toml")).write_text(PANEL)
-        servers.COMMAND = Path(folder, "nashduel")
-        servers.COMMAND.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{__file__}" "$@"\n')
-        servers.COMMAND.chmod(0o700)
-        for name, calls, *case in [
-            ("chat, 4 calls a response", 64, SERVER, {"calls_per_response": 4}),
-            ("a reward model", 16, SERVER | {"judge_api": "tei"}, {}),
-            ("a panel of three reward models", 48, {"judges": panel}, {}),
-            ("chat, all pairs", 240, SERVER, {}),
-        ]:
-            median, slow = milliseconds(*case)
-            print(f"| {name} | {calls} | {median:.1f} | {slow:.1f} |", flush=True)
+def main(folder):
+    url, panel = "http://localhost", folder / "judges.toml"
+    tables = (f'[[judge]]\nname = "{x}"\napi = "tei"\nurl = "{url}/{x}"\n' for x in "abc")
+    panel.write_text("".join(tables))
+    servers.COMMAND = folder / "nashduel"
+    servers.COMMAND.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{__file__}" "$@"\n')
+    servers.COMMAND.chmod(0o700)
+    chat = {"judge_url": url, "judge_model": "any"}, JudgeSettings(url=url, name="any")
+    scorer = {"judge_url": url, "judge_api": "tei"}, JudgeSettings(url=url, api="tei")
+
+    print("| Judge | Calls | Request, ms | Calls alone, ms | Added, ms |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    for name, variables, settings, budget in [
+        ("chat, 4 calls a response", *chat, 4),
+        ("a reward model", *scorer, None),
+        ("a panel of three reward models", {"judges": panel}, JudgeSettings(panel=panel), None),
+        ("chat, all pairs", *chat, None),
+    ]:
+        whole, (calls, alone) = request_time(variables, budget), calls_alone(settings, budget)
+        print(f"| {name} | {calls} | {whole:.1f} | {alone:.1f} | {whole - alone:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    serve() if sys.argv[1:] else main()
+    Upstream._attempt = at_once
+    if sys.argv[1:]:
+        cli.main()
+    else:
+        with TemporaryDirectory() as temporary:
+            main(Path(temporary))
