@@ -15,7 +15,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from nashduel_service.errors import JudgeDownError, UpstreamError
 from nashduel_service.judges.judge import Context, JudgeInput, Query, QueryFailure, UnjudgedError
 from nashduel_service.judges.panel import Member, Panel
 from nashduel_service.judges.stores import Store
-from nashduel_service.judges.template import Template
 from nashduel_service.ragged import Floats
+
+if TYPE_CHECKING:
+    from nashduel_service.judges.template import Template
 
 OUTCOMES = ("verdict", "no_verdict", "refused", "failed", "abandoned", "cached", "shared")
 _SECONDS_BETWEEN_WARNINGS = 10
