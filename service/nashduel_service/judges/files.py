@@ -69,7 +69,7 @@ def _names_as_texts(batch: Batch) -> Batch:
         return batch
     prompts = by_prompt(batch.ids, np.arange(len(batch)), 1, len(batch))
     numbers = dict(batch.numbers)
-    if "texts" not in batch.texts:
-        numbers[NAMES_AS_TEXTS] = Ragged(np.ones(len(batch)), prompts.segments)
     texts = {"prompt": prompts, "texts": batch.responses, **batch.texts}
+    if np.array_equal(texts["texts"].values, batch.responses.values):
+        numbers[NAMES_AS_TEXTS] = Ragged(np.ones(len(batch)), prompts.segments)
     return replace(batch, numbers=numbers, texts=texts)
