@@ -1,6 +1,7 @@
 """A reward function for Tunix's GRPO learners. Importing it loads neither Tunix nor JAX."""
 
-import sys
+import math
+import random
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ from nashduel_service.integrations.groups.settings import (
 
 __all__ = ["GroupReward"]
 
-_VERSION = "0.1"
+_VERSION = "0.1.7"
 _SUMS = ("token-mean", "seq-mean-token-sum", "sequence-mean-token-sum-norm")
 _ALGORITHM = {
     "advantage_estimator": Rule(("drgrpo", "rloo"), SCALED),
@@ -67,12 +68,13 @@ class GroupReward(BaseGroupReward):
         Returns:
             The learner.
         """
+        import tunix
         from tunix.rl.rl_cluster import Mode
 
         if not any(function is self for function in learner.reward_manager.reward_fns):
             raise InputError("the learner does not have this reward among its reward_fns")
         if self.needs_policy:
-            check_version("Tunix", sys.modules["tunix"].__version__, _VERSION, self.allow)
+            check_version("Tunix", tunix.__version__, _VERSION, self.allow)
         cluster = learner.rl_cluster
         rollout = cluster.get_rollout_config(Mode.TRAIN)
         if not rollout.temperature or (_is_vanilla(cluster) and rollout.top_p is None):
@@ -133,9 +135,8 @@ class _Generate:
 
     def __init__(self, cluster: Any) -> None:
         self.last = threading.local()  # training and evaluation generate on different threads
-        self._cluster, self._generate = cluster, cluster.generate
+        self._cluster, self._generate, self._batches = cluster, cluster.generate, 0
         if _is_vanilla(cluster):
-            self._batches = 0
             cluster.rollout.generate = partial(self._reseeded, cluster.rollout.generate)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -143,13 +144,10 @@ class _Generate:
         return self.last.output
 
     def _reseeded(self, generate: Any, prompts: Any, config: Any, **options: Any) -> Any:
-        jax = sys.modules["jax"]
-        seed = config.seed if config.seed is not None else 0
-        key = jax.random.PRNGKey(seed) if isinstance(seed, int) else seed
         self._batches += 1
-        # With the step too, so that a resumed run does not repeat its first keys.
-        key = jax.random.fold_in(jax.random.fold_in(key, self._cluster.global_steps), self._batches)
-        return generate(prompts, replace(config, seed=key), **options)
+        # With the step too, so that a resumed run does not repeat its first seeds.
+        seeds = random.Random(f"{config.seed} {self._cluster.global_steps} {self._batches}")
+        return generate(prompts, replace(config, seed=seeds.getrandbits(31)), **options)
 
 
 class _Sequences:
@@ -181,9 +179,10 @@ class _Sequences:
     def under_policy(self) -> list[float]:
         cluster = self._learner.rl_cluster
         if not self._learner.should_sync_weights:
+            from flax import nnx
+
             # This copy of the sampling weights is only refreshed by a sync, and there is none.
-            state = sys.modules["flax.nnx"].state(cluster.actor_trainer.model)
-            cluster._anchor_policy_state = state
+            cluster._anchor_policy_state = nnx.state(cluster.actor_trainer.model)
         return self._under(cluster.get_actor_per_token_logps)
 
     def under_reference(self) -> list[float]:
@@ -191,20 +190,23 @@ class _Sequences:
 
     def _under(self, per_token: Any) -> list[float]:
         """Tunix does not say which end token was drawn, so the probabilities of all are added."""
-        learner, jax = self._learner, sys.modules["jax"]
-        rollout, jnp = learner.rl_cluster.rollout, jax.numpy
+        by_end = zip(*(self._ending_with(end, per_token) for end in self._ends), strict=True)
+        return [
+            _log_sum(sums) if unended else sums[0]
+            for sums, unended in zip(by_end, self._unended, strict=True)
+        ]
+
+    def _ending_with(self, end: int, per_token: Any) -> list[float]:
+        learner, rollout = self._learner, self._learner.rl_cluster.rollout
+        pad, width = rollout.pad_id(), self._width
+        rows = [[*tokens, end, *[pad] * width][:width] for tokens in self._tokens]
+        padded = self._prompts.__array_namespace__().asarray(rows, dtype=self._prompts.dtype)
         batch = learner._compute_logps_micro_batch_size * learner.algo_config.num_generations
-        real = jnp.arange(self._width) < jnp.array(self.lengths)[:, None]
-        sums = []
-        for end in self._ends:
-            padded = [
-                (t + [end] + [rollout.pad_id()] * self._width)[: self._width] for t in self._tokens
-            ]
-            arrays = jnp.asarray(self._prompts), jnp.array(padded)
-            found = per_token(*arrays, rollout.pad_id(), rollout.eos_id(), micro_batch_size=batch)
-            sums.append(jnp.where(real, found.astype(jnp.float32), 0).sum(axis=1))
-        any_end = jax.nn.logsumexp(jnp.stack(sums), axis=0)
-        totals: list[float] = (
-            jnp.where(jnp.array(self._unended), any_end, sums[0]).clip(max=0).tolist()
-        )
-        return totals
+        found = per_token(self._prompts, padded, pad, rollout.eos_id(), micro_batch_size=batch)
+        return [sum(row[:length]) for row, length in zip(found.tolist(), self.lengths, strict=True)]
+
+
+def _log_sum(logprobs: Sequence[float]) -> float:
+    top = max(logprobs)
+    # Rounding can take a sum of probabilities past 1, which the service would refuse.
+    return min(top + math.log(sum(math.exp(value - top) for value in logprobs)), 0.0)

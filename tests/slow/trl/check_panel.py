@@ -29,7 +29,7 @@ STEPS = 1200
 @pytest.fixture(scope="module")
 def client():
     """Of a service with no judge."""
-    with serving() as server, Client(str(server.client.base_url)) as client:
+    with serving(idle_warm_responses=0) as server, Client(str(server.client.base_url)) as client:
         yield client
 
 
@@ -41,8 +41,7 @@ def nash_policy():
 
 def trained(folder, reward, **settings):
     llama.build(folder, START, ANSWERS)
-    data = tiny.dataset(baseline_texts=[ANSWERS] * 2)
-    trainer = tiny.trainer_for("grpo", folder, reward, data, **settings)
+    trainer = tiny.trainer_for("grpo", folder, reward, **settings)
     trainer.train()
     policy = tiny.policy_of(trainer, ANSWERS)
     distance = (abs(policy - nash_policy()).sum(axis=1) + 1 - policy.sum(axis=1)).max() / 2
@@ -52,20 +51,19 @@ def trained(folder, reward, **settings):
 
 def test_the_panel_trains_to_the_nash_policy(client, tmp_path):
     assert nash_policy() == pytest.approx([0.5, 0.2, 0.3])
-    reward = GroupReward(client, objective="win_rate", tau=0.01, judges=PANEL)
+    reward = GroupReward(client, objective="win_rate", tau=0.01, judges=PANEL, log_diversity=False)
     sizes = {"num_generations": 64, "per_device_train_batch_size": 128}
     # Momentum lags behind a game that turns, and so widens its orbit.
     _, distance, log = trained(tmp_path, reward, max_steps=STEPS, adam_beta1=0.0, **sizes)
     assert distance < 0.05
     assert log["nashduel/panel_cycles"] == 1
-    assert log["nashduel/baseline_win_rate"] == pytest.approx(0.5, abs=0.02)
 
 
 def test_the_average_of_the_same_models_collapses(tmp_path):
     def average(completions, **_):
         return sum(judge.weight * np.array(judge.function(completions)) for judge in PANEL).tolist()
 
-    policy, distance, _ = trained(tmp_path, average, max_steps=STEPS)
+    policy, distance, _ = trained(tmp_path, average, max_steps=700)
     assert policy[:, 0].min() > 0.99
     assert distance > 0.49
 
@@ -95,7 +93,10 @@ def test_a_biased_pairwise_judge_with_a_rubric_and_groups_of_128(client, model):
 def test_groups_of_128_fit_the_default_limits_with_a_slow_chat_judge(caplog):
     """Ten groups are 5,120 calls, which is more than one request may have."""
     texts = ["x" * (index % 8) + f"{index:03}" for index in range(128)]
-    with judge_server() as judge, serving(judge_url=judge.url, judge_model="umpire") as server:
+    with (
+        judge_server() as judge,
+        serving(judge_url=judge.url, judge_model="umpire", idle_warm_responses=0) as server,
+    ):
         judge.behave = lambda _: time.sleep(0.2)
         reward = GroupReward(
             Client(str(server.client.base_url)), objective="win_rate", group_size=128

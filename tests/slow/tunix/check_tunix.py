@@ -82,7 +82,7 @@ def start():
 
 @pytest.fixture(scope="module")
 def client():
-    with serving() as server, Client(str(server.client.base_url)) as client:
+    with serving(idle_warm_responses=0) as server, Client(str(server.client.base_url)) as client:
         yield client
 
 
@@ -216,7 +216,10 @@ def test_a_setting_that_changes_the_objective_is_refused(start, settings, compla
 
 
 def test_the_manual(start, tmp_path):
-    with judge_server() as judge, serving(judge_url=judge.url, judge_model="umpire") as server:
+    with (
+        judge_server() as judge,
+        serving(judge_url=judge.url, judge_model="umpire", idle_warm_responses=0) as server,
+    ):
         reader = Reader(tmp_path, str(server.client.base_url))
         reader.names |= {
             "cluster": cluster_for(start, 2),

@@ -62,7 +62,7 @@ def small(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url():
-    with serving() as server:
+    with serving(idle_warm_responses=0) as server:
         yield str(server.client.base_url)
 
 

@@ -1,5 +1,6 @@
 """Checks a trainer's version, and its settings that would change what the policy converges to."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -54,8 +55,8 @@ def check_names(allow: Collection[str], known: Collection[str]) -> None:
 
 
 def check_version(trainer: str, found: str, checked: str, allow: Collection[str]) -> None:
-    """Refuse a trainer outside the minor release `checked`, such as "1.21"."""
-    if found.split(".")[:2] != checked.split(".") and VERSION not in allow:
+    """Refuse a trainer whose version does not start with `checked`, such as "1.21"."""
+    if not re.match(rf"{re.escape(checked)}\b", found) and VERSION not in allow:
         raise InputError(
             f"this reward uses private parts of {trainer} {checked}, and {trainer} {found} is "
             f"installed; install {checked}, or give the reward allow=[{VERSION!r}] to try this one"

@@ -14,7 +14,7 @@ from verl.utils.device import auto_set_device
 from nashduel_service.integrations.groups.settings import check_version
 from nashduel_service.integrations.verl.reward import prepare_config, reward_from
 
-_VERSION = "0.9"
+_VERSION = "0.9.1"
 
 
 def run(config: Any) -> None:

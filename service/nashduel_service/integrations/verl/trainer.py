@@ -5,6 +5,7 @@ advantages. There, groups are whole and have their log-probabilities.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 from unittest.mock import patch
 
@@ -47,15 +48,12 @@ class GroupRewards:
         reward, means = self.group_reward, adapter.Means()
         keys = _real_keys(batch)
         wanted = _LOGPROBS[: reward.needs_policy + reward.needs_reference]
-        sessions = adapter.sessions_of(keys)
         rewards = reward.score(self._groups(keys, batch.partition_id, wanted), means.log)
         metrics.update(means.result())
 
         scores = transfer_queue.kv_batch_get(keys, batch.partition_id, ["rm_scores"])["rm_scores"]
         scores = [row.clone() for row in scores.unbind()]
-        for rows, found in zip(
-            (rows for group in sessions for rows in group), rewards, strict=True
-        ):
+        for rows, found in zip(chain(*adapter.sessions_of(keys)), rewards, strict=True):
             for row in rows:
                 # A group that has failed gets nothing, and so no advantage.
                 scores[row][-1] += found or 0.0
