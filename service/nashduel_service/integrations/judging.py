@@ -92,17 +92,17 @@ class _LocalJudge:
 
     def _arguments(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
         """The columns of `rows` that the function takes."""
-        names = list(rows[0])
+        names = known = [name for name in rows[0] if all(name in row for row in rows)]
         signature = inspect.signature(self.function)
         if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
             names = [name for name in names if name in signature.parameters]
-        arguments = {name: [row.get(name) for row in rows] for name in names}
+        arguments = {name: [row[name] for row in rows] for name in names}
         try:
             signature.bind(**arguments)
         except TypeError as error:
             raise InputError(
                 f"the judge {quote(self.name)} cannot be called ({error}); its arguments are "
-                f"passed by name, and can be {', '.join(rows[0])}"
+                f"passed by name, and can be {', '.join(known)}"
             ) from None
         return arguments
 

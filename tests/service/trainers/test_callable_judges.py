@@ -126,6 +126,12 @@ def test_a_callable_is_called_once_on_distinct_texts_in_its_prompts_form(score):
     assert arguments["level"] == [1, 2, 2, 1]
 
 
+def test_a_column_that_differs_within_a_group_is_never_taken_from_its_first_row():
+    reward = GroupReward(None, objective="win_rate", group_size=2, judges=lambda turns: turns)
+    with pytest.raises(InputError, match=r"missing .*'turns'"):
+        reward(["q", "q", "r", "r"], TEXTS, [[0]] * 4, turns=[1, 1, 1, 2])
+
+
 def test_a_judge_that_fails_on_a_text_fails_that_group_and_is_not_left_out(score):
     def flaky(completions):
         return [math.nan if text == "ccc" else 0 for text in completions]

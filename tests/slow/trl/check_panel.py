@@ -45,7 +45,9 @@ def trained(folder, reward, **settings):
     trainer.train()
     policy = tiny.policy_of(trainer, ANSWERS)
     distance = (abs(policy - nash_policy()).sum(axis=1) + 1 - policy.sum(axis=1)).max() / 2
-    print(f"{policy.round(3).tolist()} is {distance:.3f} from {nash_policy().round(3)}")
+    print(
+        f"{policy.astype(float).round(3).tolist()} is {distance:.3f} from {nash_policy().round(3)}"
+    )
     return policy, distance, trainer.state.log_history[-2]
 
 

@@ -197,8 +197,19 @@ class BaseGroupReward(Judged):
             group[0].prompt if prompt is None else prompt,
             _as_guidance(self._cell(group, "rubric")),
             _as_guidance(self._cell(group, "reference_answer")),
-            group[0].columns,
+            self._judges_columns(group) if self._local else {},
         )
+
+    def _judges_columns(self, group: Group) -> dict[str, Any]:
+        """Copies are judged once, so a column that differs within the group is left out."""
+        first, *rest = (row.columns for row in group)
+        shared = {
+            name: cell
+            for name, cell in first.items()
+            # An array or a NaN cannot be compared with ==.
+            if all(row[name] is cell or repr(row[name]) == repr(cell) for row in rest)
+        }
+        return shared | {name: self._cell(group, name) for name in self.columns}
 
     def _contest(self, group: Group, question: Question) -> Contest:
         cell = group[0].columns.get(self.opponents or "")
