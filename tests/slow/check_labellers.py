@@ -54,7 +54,7 @@ def test_a_minority_too_small_to_fit_is_not_flagged():
     found, rows = study(Crowd(groups=(0.95, 0.05)))
     assert len(found.groups) == 1
     assert "1" not in flagged(rows)["kind"]
-    assert any("signs of a taste" in note for note in found.fit.notes)
+    assert any("too rare to fit" in note for note in found.fit.notes)
 
 
 def test_the_dividing_prompts_are_those_on_which_groups_differ():
@@ -78,6 +78,31 @@ def test_a_rare_length_bias_is_flagged_and_a_common_one_may_be_a_taste():
     assert "length_bias" not in flagged(rows)["kind"]
 
 
+def test_a_few_attentive_labellers_who_like_short_texts_are_not_flagged():
+    votes, truth = replace(UNITED, length_bias=0.03).draw()
+    camp = truth.filter(kind="0")["name"][:5].to_list()
+    a, b = (pl.col(f"response_{side}").str.len_chars() for side in "ab")
+    decided_by_length = pl.col("labeller").is_in(camp) & ((a > 1.8 * b) | (b > 1.8 * a))
+    shorter = pl.when(a < b).then(pl.lit("a")).otherwise(pl.lit("b"))
+    found = service.labellers(
+        votes.with_columns(winner=pl.when(decided_by_length).then(shorter).otherwise("winner"))
+    )
+    rows = found.results.join(truth, "name")
+    assert flagged(rows).filter(pl.col("name").is_in(camp)).is_empty()
+    assert len(flagged(rows).filter(kind="length_bias")) == 3
+    assert any("favouring shorter texts" in note for note in found.fit.notes)
+
+
+def test_the_median_skill_is_one_among_sharp_and_lapsing_labellers():
+    votes, _ = replace(UNITED, spread=4, random=0, side_bias=0).draw()
+    coin = pl.Series(np.random.default_rng(0).choice(["a", "b"], len(votes)))
+    lapses = (pl.col("labeller") < "w3") & (pl.int_range(pl.len()) % 2 == 0)
+    found = service.labellers(
+        votes.with_columns(winner=pl.when(lapses).then(coin).otherwise("winner"))
+    )
+    assert found.results.filter(status="attentive")["skill"].median() == pytest.approx(1, abs=0.15)
+
+
 def test_a_camp_that_likes_the_model_on_one_side_has_no_side_bias():
     labeller, prompt = np.divmod(np.arange(8000), 400)
     first = (np.random.default_rng(0).random(8000) < 0.9) ^ (labeller < 6)
@@ -95,6 +120,7 @@ def test_ties_repeats_and_few_votes_are_no_evidence_of_carelessness():
     assert flagged(rows).is_empty()
     by_name = rows.rows_by_key("name", named=True, unique=True)
     assert (by_name["w0"]["ties"], by_name["w0"]["skill"]) == (1, None)
+    assert by_name["w0"]["group"] is None
     assert by_name["w1"]["skill"] > 0.6
     assert (by_name["new"]["votes"], by_name["new"]["status"]) == (60, "undecided")
 

@@ -10,7 +10,7 @@ from nashduel.labellers import _traits as traits
 from nashduel.labellers._consistency import chance_of_taste
 from nashduel.labellers._groups import Fit
 from nashduel.labellers._mixture import EVERYONE
-from nashduel.labellers._traits import LENGTH, SIDE, SKILL, Trait
+from nashduel.labellers._traits import LENGTH, RANDOM_SKILL, SIDE, SKILL, Trait
 from nashduel.labellers._votes import Call, Votes, jit_call
 
 FALSE_DISCOVERY_RATE = 0.05
@@ -20,7 +20,7 @@ _MOST_DOUBT = np.array([[0.4], [0.1], [0.1]])
 _MOST_TASTE = 0.1
 # And less still once some suspect probably has a taste, since the rest may then share it.
 _MOST_TASTE_IN_A_MINORITY = 0.02
-# A bias that this share of the labellers have, and this many, may be a taste.
+# A bias may be a taste if this many share it, and they are attentive or this share of the crowd.
 _CAMP_SHARE, _CAMP_SIZE = 0.15, 3
 _LEAST_PADDING = 2**12
 
@@ -71,11 +71,19 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
         )
         return found
 
-    # A labeller has the skill of whichever group they follow.
-    scale, mixed = traits.skill_scale(fitted.groups), -np.inf
-    for group, share in enumerate(crowd.shares[: fitted.groups]):
-        mixed = np.logaddexp(mixed, np.log(share) + profile(SKILL, scale.points, group))
-    skill = call(traits.posterior, mixed, scale, crowd.fold)
+    def skill_in(units: Any) -> Trait:
+        """A labeller has the skill of whichever group they follow. Each group has its own unit."""
+        scale, mixed = traits.skill_scale(fitted.groups), -np.inf
+        for group, unit in enumerate(units):
+            own = profile(SKILL, scale.points * unit, group)
+            mixed = np.logaddexp(mixed, np.log(crowd.shares[group]) + own)
+        found: Trait = call(traits.posterior, mixed, scale, crowd.fold)
+        return found
+
+    # A few weak members flatten a group's fit, so its median member sets the unit.
+    rough = skill_in(np.ones(fitted.groups))
+    members = (crowd.membership[: fitted.groups] > 0.5) & voters & (rough.value > RANDOM_SKILL)
+    skill = skill_in([np.median(rough.value[x]) if x.any() else 1.0 for x in members])
     side = bias(SIDE, votes.side, crowd.typical[SIDE] * fixed_sides)
     length = bias(LENGTH, votes.length, crowd.typical[LENGTH])
 
@@ -83,8 +91,8 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     suspect = doubt < _MOST_DOUBT
     suspect[SKILL] &= ~suspect[1:].any(axis=0)
     spared = np.zeros_like(suspect)
-    spared[SIDE] = fixed_sides & _in_a_camp(side, voters)
-    spared[LENGTH] = _in_a_camp(length, voters)
+    spared[SIDE] = fixed_sides & _in_a_camp(side, skill, voters)
+    spared[LENGTH] = _in_a_camp(length, skill, voters)
     if (suspect[SKILL] & voters).any():
         taste = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call)
         spared[SKILL] = taste > (_MOST_TASTE_IN_A_MINORITY if taste.max() > 0.5 else _MOST_TASTE)
@@ -113,13 +121,14 @@ def _has_fixed_sides(votes: Votes) -> bool:
     return bool(2 * moves.sum() < len(moves))
 
 
-def _in_a_camp(bias: Trait, voters: Any) -> Any:
-    """Who leans the same way as many others do."""
-    found = np.zeros(len(voters), bool)
-    for leaning in bias.value > 0, bias.value < 0:
-        size = bias.faulty[leaning & voters].sum()
-        if size.round() >= max(_CAMP_SIZE, _CAMP_SHARE * np.isfinite(bias.value[voters]).sum()):
-            found |= leaning & voters
+def _in_a_camp(bias: Trait, skill: Trait, voters: Any) -> Any:
+    """Who leans the same way as many others do, or as a few who also attend to the content."""
+    found, measured = np.zeros(len(voters), bool), np.isfinite(bias.value[voters]).sum()
+    for leaning in voters & (bias.value > 0), voters & (bias.value < 0):
+        if bias.faulty[leaning].sum().round() >= max(_CAMP_SIZE, _CAMP_SHARE * measured):
+            found |= leaning
+        elif np.sum(leaning & (bias.faulty > 0.5) & (skill.faulty < 0.1)) >= _CAMP_SIZE:
+            found |= leaning & (skill.faulty < 0.9)
     return found
 
 

@@ -6,14 +6,16 @@ from statistics import median_low
 
 from nashduel_service.report.findings import Finding
 from nashduel_service.report.text import counted, percent, readable
-from nashduel_service.schemas.labellers import UNNAMED_JUDGE, JudgeScore, Labellers, Rate
+from nashduel_service.schemas.labellers import (
+    UNNAMED_JUDGE,
+    Flag,
+    JudgeScore,
+    Labeller,
+    Labellers,
+    Rate,
+)
 
 FLAG_NAMES = {"random": "random", "side_bias": "side bias", "length_bias": "length bias"}
-_FLAG_REASONS = {
-    "random": "do{es} no better than chance",
-    "side_bias": "favour{s} one side",
-    "length_bias": "favour{s} longer or shorter texts",
-}
 _CANNOT_TELL = "These data cannot tell."
 # A judge is as good as a person if its agreement is surely no further below a person's.
 _MARGIN = 0.03
@@ -109,12 +111,9 @@ def _about_groups(answer: Labellers) -> str:
 
 
 def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
-    flags: Counter[str] = Counter(flag for labeller in answer.labellers for flag in labeller.flags)
-    if flags:
+    if faults := Counter(_fault(x, flag) for x in answer.labellers for flag in x.flags):
         kinds = [
-            f"{count:,} {reason.format(s='s' * (count == 1), es='es' * (count == 1))}"
-            for flag, reason in _FLAG_REASONS.items()
-            if (count := flags[flag])
+            f"{count:,} {verb[count > 1]} {rest}" for (verb, rest), count in faults.most_common()
         ]
         share = sum(x.votes for x in answer.labellers if x.flags) / answer.fit.votes
         yield f"The flagged gave {percent(share)} of the votes: {', '.join(kinds)}."
@@ -124,6 +123,15 @@ def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
             f"Shown to do better than chance: {statuses['attentive'] + statuses['contrary']:,}. "
             f"For {counted(len(undecided), 'labeller')} with {votes}, the data cannot tell."
         )
+
+
+def _fault(labeller: Labeller, flag: Flag) -> tuple[tuple[str, str], str]:
+    """A verb in the singular and the plural, and the words after it."""
+    if flag == "random":
+        return ("does", "do"), "no better than chance"
+    more = getattr(labeller, flag) > 0
+    side, texts = ("first", "longer") if more else ("second", "shorter")
+    return ("favours", "favour"), f"the {side} side" if flag == "side_bias" else f"{texts} texts"
 
 
 def _about_agreement(answer: Labellers) -> str:

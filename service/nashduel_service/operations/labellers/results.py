@@ -28,15 +28,12 @@ from nashduel_service.schemas.labellers import (
 _PROMPTS_SHOWN, _NAMES_SHOWN = 20, 3
 # A labeller is placed in a group with this probability, and called attentive at these odds.
 _CLEARLY, _LEAST_EVIDENCE = 0.9, np.log(20)
+# Their own votes must also have multiplied the odds of that group by this.
+_LEAST_PLACING = 2
 # Groups differ on a pair if each of two prefers another side, with at least this probability.
 _LEAST_PREFERENCE = 0.6
-_SPARED = (
-    "no better than chance against any group, but not flagged: there are signs of a taste that is "
-    "too rare to fit.",
-    "not flagged for favouring one side, since many do and responses never change sides: "
-    "it may be a taste for what is shown there.",
-    "not flagged for favouring longer or shorter texts, since so many do that it may be a taste.",
-)
+# A labeller ties habitually if they pick a winner this many times less often than the crowd would.
+_TIE_FACTOR, _LEAST_EXPECTED = 5, 15
 
 
 class LabellersAnswer(Labellers):
@@ -88,11 +85,20 @@ class Study:
         return np.select(cases, ["flagged", "attentive", "contrary"], "undecided")
 
     @cached_property
+    def ties_all(self) -> Flags:
+        """Who ties nearly every pair, where the crowd does not."""
+        rows, k = self.table.rows, len(self.flagged)
+        pairs, decided = (np.bincount(rows.labeller, x, k) for x in (None, rows.share != 0.5))
+        expected = pairs * decided.sum() / pairs.sum()
+        habitual: Flags = (expected >= _LEAST_EXPECTED) & (_TIE_FACTOR * decided < expected)
+        return habitual
+
+    @cached_property
     def members(self) -> Floats:
         """Shape (groups, labellers), in the fit's order. The chance that a person is in a group."""
         fitted = self.fitted
         members: Floats = fitted.crowd.membership[: fitted.groups]
-        return members * (self.table.counted & ~self.flagged)
+        return members * (self.table.counted & ~self.flagged & ~self.ties_all)
 
     @cached_property
     def by_size(self) -> Ints:
@@ -103,7 +109,12 @@ class Study:
         """Each labeller's index into the answer's groups, or −1."""
         chances = self.fitted.crowd.membership[self.by_size] + 1e-300
         clear = chances.max(axis=0) >= _CLEARLY * chances.sum(axis=0)
-        follows = (self.status != "contrary") & ~(self.assessed.skill.faulty > 0.5)
+        if len(chances) > 1:  # a group's size alone places nobody in it
+            shares = self.fitted.crowd.shares[self.by_size]
+            clear &= _odds(chances.max(axis=0), chances.sum(axis=0)) > _LEAST_PLACING * _odds(
+                shares[chances.argmax(axis=0)], shares.sum()
+            )
+        follows = (self.status != "contrary") & ~(self.assessed.skill.faulty > 0.5) & ~self.ties_all
         # A biased judge still sides with a group.
         follows &= ~(self.flagged & self.table.counted)
         return np.where(clear & follows, chances.argmax(axis=0), -1)
@@ -195,8 +206,29 @@ def _notes(study: Study, options: LabellersOptions) -> Iterator[str]:
             "be measured. Give some prompts to several people."
         )
     yield from about(study.status == "contrary", "consistently against the rest, so not flagged.")
-    for spared, remark in zip(assessed.spared, _SPARED, strict=True):
-        yield from about(spared & ~study.flagged, remark)
+    random, side, length = assessed.spared & ~study.flagged
+    yield from about(
+        random,
+        "no better than chance against any group, but not flagged, since the votes cannot rule out "
+        "a taste that is too rare to fit.",
+    )
+    yield from about(
+        side,
+        "not flagged for favouring one side. Others do too, and responses never change sides, so "
+        "it may be a taste for what is shown there.",
+    )
+    for texts, leaning in (
+        ("longer", assessed.length.value > 0),
+        ("shorter", assessed.length.value < 0),
+    ):
+        remark = (
+            f"not flagged for favouring {texts} texts, since it may be a taste that they share."
+        )
+        yield from about(length & leaning, remark)
+    yield from about(
+        study.ties_all,
+        "tied nearly every pair, far more than the rest. No flag covers that, so check their work.",
+    )
     if study.fitted.groups == options.max_groups:
         yield f"No more than {options.max_groups} groups were looked for."
     if not table.rows.sided.any():
@@ -207,6 +239,10 @@ def _notes(study: Study, options: LabellersOptions) -> Iterator[str]:
         yield f"Votes on pairs left out for naming no labeller: {table.anonymous:,}."
     if table.unmatched:
         yield f"Verdicts left out for being on responses that the people lack: {table.unmatched:,}."
+
+
+def _odds(part: Any, whole: Any) -> Any:
+    return part / (whole - part + 1e-300)
 
 
 def finite(value: float) -> float | None:
