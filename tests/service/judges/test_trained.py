@@ -53,6 +53,14 @@ def test_texts_and_embeddings_get_the_models_probabilities(serve, judge):
     assert service.get("/v1/info").json()["judge"] == described
 
 
+def test_a_model_sits_on_a_panel_and_ignores_the_budget(serve, judge, server, panel_file):
+    file = panel_file(own={"folder": "drinks"}, chat={"url": server.url, "model": "umpire"})
+    service = serve(judge=JudgeSettings(encoder=judge.encoder, panel=file))
+    own, chat = service.result(GROUP, calls_per_response=1)["judges"]
+    assert own["win_rates"] == pytest.approx(directly(judge, "Drink?", TEXTS).mean(axis=1))
+    assert (len(server.asked), chat["name"]) == (3, "chat")
+
+
 def test_a_prompt_can_come_as_an_embedding(serve, judge):
     service, embedded = serve(judge=judge), {"embeddings": list(map(embedding, TEXTS))}
     results = service.ask(embedded, embedded | {"prompt_embedding": embedding("Drink?")}).json()
