@@ -53,7 +53,7 @@ class Measures(Schema):
     vendi: float
     """The effective number of dissimilar texts, by their n-grams of 1 to 4 words."""
     embedding_vendi: float | None
-    """The same by their embeddings, if an encoder found the classes."""
+    """The same by the prompt's `embeddings`, or else the encoder's. Null with neither."""
     distinct_ngrams: float
     """The different n-grams over those of random words, averaged over n from 1 to 4."""
     self_bleu: float | None

@@ -18,8 +18,9 @@ from nashduel_service.api.app import create_app
 from nashduel_service.judges.settings import open_judge
 from nashduel_service.operations.diversity import ngrams
 from nashduel_service.operations.diversity.words import split_words
+from nashduel_service.schemas.diversity import DiversitySummary
 from nashduel_service.schemas.generations import Difference
-from nashduel_service.schemas.settings import JudgeSettings
+from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
 
 TEA = ["Tea.", "I would go with tea.", "tea", "I prefer tea!"]
 SPLIT = {"responses": ["tea", "coffee"], "wins": [[0, 60], [40, 0]]}
@@ -469,3 +470,29 @@ def test_an_encoder_adds_the_vendi_score_of_embeddings(chat):
     expected = np.exp(stats.entropy(np.linalg.eigvalsh(vectors @ vectors.T).clip(0)))
     assert answer.summary.samples.embedding_vendi.mean == pytest.approx(expected, 1e-5)
     assert answer.summary.samples.classed_by == "encoder"
+
+
+def test_a_prompts_own_embeddings_count_for_every_sample(measured):
+    found = measured(["tea", "Tea!", "tea."], embeddings=[[1, 0], [0, 1], [2, 0]])
+    assert (found["classes"], found["embedding_vendi"]) == (1, pytest.approx(1.88988157))
+
+
+def test_a_services_broken_encoder_is_not_the_callers_fault(tmp_path):
+    client = TestClient(create_app(encoder=EncoderSettings(folder=tmp_path)))
+    response = client.post("/v1/diversity", json={"prompts": [{"texts": TEA}]})
+    assert response.status_code >= 500
+    assert "encoder cannot be opened" in response.text
+    assert tmp_path.name not in response.text
+
+
+def test_the_summaries_of_a_split_job_add_up(ask):
+    """The client adds them from their JSON."""
+    prompts = checkpoints(14)
+    whole, first, second = (
+        DiversitySummary.model_validate(ask(*x, tolerance=0.1)["summary"], extra="ignore")
+        for x in (prompts, prompts[:3], prompts[3:])
+    )
+    added = first + second
+    assert (first.verdict.outcome, added.verdict) == ("too_few_prompts", whole.verdict)
+    assert added.most_collapsed == whole.most_collapsed
+    assert added.comparison.vendi.lower == pytest.approx(whole.comparison.vendi.lower)

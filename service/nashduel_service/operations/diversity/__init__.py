@@ -9,6 +9,7 @@
 | `pooling`, `audit` | make a policy of the classes, and hold any policy to its target |
 """
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -22,7 +23,7 @@ from nashduel_service.data.batch import ORIGINALS, UNNAMED, Batch
 from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.engine import Engine
-from nashduel_service.errors import JudgeDownError
+from nashduel_service.errors import InputError, JudgeDownError
 from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.models.encoder import Encoder
@@ -79,14 +80,17 @@ class Diversity(Operation[DiversityOptions]):
         download: bool = True,
         samples_are_joined: bool = False,
     ) -> Self:
-        """The operation with a front end's judge and encoder, which can improve the classes."""
+        """The operation with a front end's judge and encoder, which can improve the classes.
+
+        A service turns `download` off, so that no request can make it fetch the default encoder.
+        """
         chosen = bool(encoder.folder or encoder.url)
         members = scheduler.judge.members if scheduler else ()
         for_a_model = any(member.judge.kind == "model" for member in members)
         equipped = replace(
             self,
             scheduler=scheduler if scheduler and scheduler.judge.has_chat else None,
-            encoder=_opener(encoder) if chosen or download else None,
+            encoder=_opener(encoder, serving=not download) if chosen or download else None,
             encoder_is_chosen=chosen and not for_a_model,
             samples_are_joined=samples_are_joined,
         )
@@ -144,7 +148,7 @@ class Diversity(Operation[DiversityOptions]):
         pooling = ClassPooling(batch, rows, found.partition.select(rows).values, options.audit)
         pooled = with_matched_counts(pooling.batch, found.matches)
 
-        evidence = pooled.voted | pooled.has("probabilities", "rewards", "embeddings")
+        evidence = pooled.voted | pooled.has("probabilities", "rewards")
         alone = len(pooled) and (pooled.has(CLASSES) & ~evidence).all()
         auditor = replace(self, solve=audit.solve_alone) if alone else self
         part, summaries = Operation.run(auditor, engine, pooled, requests, options)
@@ -164,7 +168,7 @@ class Diversity(Operation[DiversityOptions]):
             raise JudgeDownError(f"the embeddings server gave {error.for_sender}") from None
 
 
-def _opener(settings: EncoderSettings) -> Callable[[], Encoder[Any]]:
+def _opener(settings: EncoderSettings, serving: bool) -> Callable[[], Encoder[Any]]:
     """Opens the encoder once, however many threads ask for it."""
     lock = Lock()
 
@@ -172,7 +176,14 @@ def _opener(settings: EncoderSettings) -> Callable[[], Encoder[Any]]:
     def opened() -> Encoder[Any]:
         from nashduel_service.models.identity import open_encoder
 
-        return open_encoder(settings, _ENCODER_TOKENS)
+        try:
+            return open_encoder(settings, _ENCODER_TOKENS)
+        except InputError as error:
+            if not serving:
+                raise
+            # It is the operator's fault and not the caller's, and it may name a private path.
+            logging.getLogger(__name__).warning("The encoder cannot be opened: %s", error)
+            raise JudgeDownError("its encoder cannot be opened; the log says why") from None
 
     def get() -> Encoder[Any]:
         with lock:

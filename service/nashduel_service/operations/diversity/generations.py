@@ -12,8 +12,18 @@ from nashduel_service.errors import shorten
 from nashduel_service.operations.common.columns import Columns, Lists, Nullable
 from nashduel_service.operations.diversity.audit import mean_of
 from nashduel_service.operations.diversity.classifier import Classifier
-from nashduel_service.operations.diversity.measures import Measured, match, measure
-from nashduel_service.operations.diversity.sets import SetsToMeasure, TextSets, field_of
+from nashduel_service.operations.diversity.measures import (
+    Measured,
+    match,
+    measure,
+    vendi_of_embeddings,
+)
+from nashduel_service.operations.diversity.sets import (
+    SetsToMeasure,
+    TextSets,
+    field_of,
+    texts_are_samples,
+)
 from nashduel_service.ragged import Floats, Ints, Ragged, Segments, changes
 from nashduel_service.schemas.generations import (
     MOST_COLLAPSED_KEPT,
@@ -84,6 +94,8 @@ class Generations:
         blank = dict.fromkeys(["count", *Measures.model_fields], np.full(len(batch), np.nan))
         self._own, self._before = self._drawn.fill(blank), self._baseline.fill(blank)
         self._after = self._thinned.fill(self._own)
+        if len(rows := np.flatnonzero(texts_are_samples(batch) & batch.has("embeddings"))):
+            self._own["embedding_vendi"][rows] = vendi_of_embeddings(engine, batch.select(rows))
         self._unjudged = np.zeros(len(batch), np.int64)
         for side in (self._drawn, self._baseline):
             self._unjudged[side.sets.rows] += side.measured.unjudged

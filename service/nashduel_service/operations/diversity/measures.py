@@ -9,7 +9,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 import nashduel as nd
+from nashduel_service.data.batch import Batch
 from nashduel_service.data.tally import Grid
+from nashduel_service.data.vectors import cosine_factors
 from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.diversity.classifier import Classifier
@@ -66,6 +68,15 @@ def _measure(engine: Engine, sets: TextSets, classifier: Classifier) -> Measured
         "words": _mean(shared.lengths, groups),
     }
     return Measured(values, representative, unjudged)
+
+
+def vendi_of_embeddings(engine: Engine, batch: Batch) -> Floats:
+    """For prompts that bring an embedding for each of their samples."""
+
+    def solve(chunk: Chunk) -> Any:
+        return engine.call_batched(nd.diversity.vendi, chunk.wins, None, chunk.mask)
+
+    return _tidy(engine.map_prompts(solve, batch.responses.segments, cosine_factors(batch), {}))
 
 
 def _classes(log_odds: Array, mask: Array) -> tuple[Array, nd.diversity.Spread]:

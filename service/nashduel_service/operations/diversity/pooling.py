@@ -71,11 +71,6 @@ def _pooled(batch: Batch, classes: Ints, audit: bool) -> Batch:
     add("reference_logprobs", reference, segments.lengths, *POLICIES["reference"])
     for name in batch.numbers.keys() & {"wins", "probabilities"}:
         add(name, _pooled_matrices(batch, name, flat, segments), segments.lengths**2)
-    if embeddings := batch.numbers.get("embeddings"):
-        widths = (embeddings.segments.lengths // batch.sizes)[responses.owner]
-        values = embeddings.values[Segments(widths).elements(firsts)]
-        lengths = embeddings.segments.lengths // batch.sizes * segments.lengths
-        numbers["embeddings"] = Ragged(values, Segments(lengths))
 
     votes = batch.votes and _pooled_votes(batch.votes, responses, classes)
     ballots = tuple(_pooled_ballots(ranked, responses, classes) for ranked in batch.ballots)
