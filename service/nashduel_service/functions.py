@@ -433,6 +433,7 @@ def leaderboard(
         },
     )
     + section("Its summary has", describe_result(PlanSummary) | _HOW_READ),
+    drop_flagged="Plan without the votes of those whom `labellers` flags. Every prompt stays.",
 )
 def plan(
     data: object,
@@ -440,6 +441,7 @@ def plan(
     budget: int | None = None,
     goal: Goal | None = None,
     labellers: list[str] | None = None,
+    drop_flagged: bool | None = None,
     seed: int | None = None,
     unranked: Unranked | None = None,
     spread: float | None = None,

@@ -188,8 +188,7 @@ def run_whole(
             yield counting
             if getattr(options, "drop_flagged", False):
                 data, dropped = _drop_flagged(engine, data, options, limits)
-                left = data.batch.voted | data.batch.has("probabilities")
-                data = data._replace(batch=data.batch.select(left.nonzero()[0]))
+                data = operation.after_dropping(options, data, dropped)
         data = operation.pool(options, data)
     if limits:
         items = len(getattr(data, "names", ()))

@@ -165,6 +165,11 @@ def add_up(totals: Mapping[str, Total], requests: Segments) -> Iterator[dict[str
 RequestT = TypeVar("RequestT", bound=Parameters)
 
 
+def _with_votes_left(_: Parameters, prompts: Validated, __: list[str]) -> Validated:
+    left = prompts.batch.voted | prompts.batch.has("probabilities")
+    return prompts._replace(batch=prompts.batch.select(left.nonzero()[0]))
+
+
 @dataclass(frozen=True)
 class WholeOperation(Generic[RequestT]):
     """An operation with one result for its whole input, such as a leaderboard."""
@@ -180,3 +185,5 @@ class WholeOperation(Generic[RequestT]):
     """Request bodies for the published schema, by name."""
     pool: Callable[[RequestT, Validated], Any] | None = None
     """Combines the prompts into one table, if the operation takes any."""
+    after_dropping: Callable[[RequestT, Validated, list[str]], Validated] = _with_votes_left
+    """Takes a request once the votes of the named labellers are gone, and gives what to pool."""
