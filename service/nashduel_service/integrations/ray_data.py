@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from os import PathLike
@@ -79,6 +80,7 @@ def run(
     if option := parsed.whole_input_option:
         raise InputError(Fault("needs all prompts in one process; run it there", option))
     chosen = Selection.of(columns or {}, "judge" if model else "votes", outcomes)
+    chosen = replace(chosen, samples=operation == "diversity" and responses is None)
     chosen.check_roles()
     # A prompt's responses follow the order of its rows, so that order must not vary between runs.
     dataset.context.execution_options.preserve_order = True
