@@ -1,6 +1,6 @@
 """Plans the next votes for a file or a frame, and writes them for a labelling tool."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,12 +12,15 @@ import polars as pl
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.json_text import to_json
+from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.plan_keys import ID_COLUMN
 from nashduel_service.data.spool import Spool
+from nashduel_service.data.validate import Validated
 from nashduel_service.destination import check_destination, draft_of
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import InputError
 from nashduel_service.library import Input
+from nashduel_service.operations.labellers import find_flagged
 from nashduel_service.operations.plans import PlannedVotes, admit, make_plan
 from nashduel_service.readers.blocks import ReadOptions, TableBlock
 from nashduel_service.readers.layouts.roles import Selection
@@ -36,6 +39,8 @@ class PlanAnswer:
     """What `nashduel_service.plan` returns."""
 
     votes: PlannedVotes = field(repr=False)
+    dropped_labellers: list[str] | None = None
+    """With `drop_flagged`, those whose votes were left out."""
 
     @property
     def summary(self) -> PlanSummary:
@@ -49,7 +54,9 @@ class PlanAnswer:
 
     def to_json(self) -> bytes:
         """The body that `POST /v1/plans` would return, with how the input was read."""
-        return self.votes.to_schema().model_dump_json().encode()
+        body = self.votes.to_schema()
+        body.dropped_labellers = self.dropped_labellers
+        return body.model_dump_json().encode()
 
     def write(self, path: str | Path) -> None:
         """Write `pairs` to .csv, .jsonl or .parquet, whole or not at all."""
@@ -71,9 +78,22 @@ def plan_on(engine: Engine, data: Input, options: Mapping[str, Any]) -> tuple[Pl
     parsed = PlanOptions.parse({**saved, **options})
     # A file may be a pipe, so it is read once and its chunks wait on disk.
     with data.named_in_errors(), closing(Spool(_batches(source, data.progress))) as batches:
-        planned = make_plan(engine, parsed, batches)
+        kept, dropped = _without_flagged(engine, parsed, batches)
+        planned = make_plan(engine, parsed, kept)
     planned.summary.input = source.summary
-    return PlanAnswer(planned), source
+    return PlanAnswer(planned, dropped), source
+
+
+def _without_flagged(
+    engine: Engine, options: PlanOptions, batches: Iterable[Batch]
+) -> tuple[Iterable[Batch], list[str] | None]:
+    """Every prompt keeps its responses: one that only the flagged voted on needs votes most."""
+    if not options.drop_flagged:
+        return batches, None
+    whole = Batch.concatenate(list(batches))
+    names = find_flagged(engine, Validated(whole, []), options.unranked)
+    options.check_dropped(names)
+    return [without_labellers(whole, names)], names
 
 
 def _batches(source: Source, progress: Callable[[str, float], None]) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections import Counter
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -245,6 +246,21 @@ def test_the_command_writes_a_plan_and_never_replaces_its_votes(nashduel, exampl
 )
 def test_a_plan_starts_from_files_without_votes(save, text):
     assert unordered(plan(save(text, "source"), budget=2).pairs.to_dicts()) == {("p", "x", "y"): 2}
+
+
+def test_a_flagged_labellers_prompt_needs_votes_again(save, nashduel, post, monkeypatch):
+    monkeypatch.setattr("nashduel_service.pipeline.find_flagged", lambda *_: ["bot"])
+    monkeypatch.setattr("nashduel_service.planning.find_flagged", lambda *_: ["bot"])
+    path = save("prompt,a,b,winner,worker,weight\np,x,y,a,bot,50\nq,x,y,a,ann,3\n")
+    ask = partial(nashduel, "plan", path, "--budget", 1, "--json")
+    assert ask().json()["pairs"][0]["prompt"] == "q"
+    body = ask("--drop-flagged").json()
+    assert (body["pairs"][0]["prompt"], body["dropped_labellers"]) == ("p", ["bot"])
+    assert "'bot' is flagged" in ask("--drop-flagged", "--labellers", "ann,bot").err
+    vote = {"a": "x", "b": "y", "winner": "a"}
+    prompts = [{"comparisons": [vote | {"labeller": x, "weight": 9}]} for x in ("ann", "bot")]
+    body = post(*prompts, to="plans", budget=1, drop_flagged=True)
+    assert (body["pairs"][0]["prompt"], body["dropped_labellers"]) == (1, ["bot"])
 
 
 def test_refusals(client, save):

@@ -86,6 +86,19 @@ class _Request(msgspec.Struct):
 
 
 _PROMPT = msgspec.json.Decoder(_Prompt)
+# Most votes name no labeller, and are read a tenth faster without a place for one.
+_AnonymousVote = _struct(
+    "Comparison",
+    Comparison,
+    {name: kind for name, kind in get_type_hints(Comparison).items() if name != "labeller"},
+)
+_ANONYMOUS_PROMPT: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+    msgspec.defstruct(
+        "Prompt",
+        [("comparisons", GenericAlias(list, _AnonymousVote) | None, None)],
+        bases=(_Prompt,),
+    )
+)
 
 
 _REQUEST = msgspec.json.Decoder(_Request)
@@ -205,10 +218,13 @@ def decode_prompts(
 ) -> tuple[list[Any], Faults]:
     """Decode each prompt. One that cannot be decoded is a fault, and is left empty."""
     faults = Faults(np.empty(len(texts), object), report, rows=rows)
-    prompts = []
+    prompts, decoder = [], _ANONYMOUS_PROMPT
     for index, text in enumerate(texts):
         try:
-            prompt = _PROMPT.decode(text)
+            try:
+                prompt = decoder.decode(text)
+            except msgspec.ValidationError:
+                prompt = (decoder := _PROMPT).decode(text)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             prompt = _Prompt()
             faults.ids[index] = _id_of(text)
@@ -226,7 +242,9 @@ def _segments(lists: Sequence[Sequence[Any]]) -> Segments:
 def _votes(prompts: Ints, lists: list[list[Any]], names: _Names) -> Votes:
     segments = _segments(lists)
     votes = list(chain.from_iterable(lists))
-    who = list(map(attrgetter("labeller"), votes))
+    who = []
+    if any(isinstance(own[0], _Comparison) for own in lists if own):
+        who = [getattr(vote, "labeller", None) for vote in votes]
     return Votes(
         prompts[segments.owner],
         segments.place,

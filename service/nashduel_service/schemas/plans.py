@@ -1,12 +1,14 @@
 """A plan of the votes to collect next: its options and its result."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from nashduel_service.errors import quote
 from nashduel_service.schemas.estimates import MAX_MEANS, MAX_SPREAD, MIN_SPREAD, EstimateOptions
 from nashduel_service.schemas.options import Parameters, Unranked, refuse
-from nashduel_service.schemas.results import HowRead, Schema
+from nashduel_service.schemas.results import DroppedLabellers, HowRead, Schema
 
 Goal = Literal["winner", "target"]
 MAX_BUDGET = 1_000_000
@@ -42,6 +44,14 @@ class PlanOptions(Parameters):
     means: dict[str, Annotated[float, Field(ge=-20, le=20)]] | None = Field(
         None, max_length=MAX_MEANS, description=_ESTIMATE["means"].description
     )
+    drop_flagged: bool = Field(False, description=_ESTIMATE["drop_flagged"].description)
+
+    def check_dropped(self, dropped: Collection[str]) -> None:
+        """Refuse to plan for someone whose votes are left out."""
+        for name in (name for name in self.labellers or () if name in dropped):
+            refuse(
+                "labellers", f"{quote(name)} is flagged, so their votes are dropped; remove them"
+            )
 
     def check(self) -> None:
         if self.labellers and len(set(self.labellers)) < len(self.labellers):
@@ -99,3 +109,5 @@ class Plan(Schema):
     """One for each vote to collect, the most useful first."""
     summary: PlanSummary
     """What the votes are expected to buy."""
+    dropped_labellers: DroppedLabellers = None
+    """With `drop_flagged`, those whose votes were left out."""

@@ -105,6 +105,16 @@ def test_a_request_names_labellers(parse):
         parse({"comparisons": [vote], "labellers": ["bo"]})
 
 
+def test_anonymous_votes_may_come_before_named_ones():
+    vote = {"a": "x", "b": "y", "winner": "a"}
+    votes = [vote], [], [vote | {"labeller": 7}], [vote]
+    assert who(from_json(*({"comparisons": x, "responses": ["x", "y"]} for x in votes))) == [
+        None,
+        "7",
+        None,
+    ]
+
+
 def test_leaving_labellers_out_is_deleting_their_rows(save):
     path = save("prompt,a,b,winner,worker\np,x,y,a,ann\np,x,z,b,bo\nq,x,y,b,bo\n")
     source = Input(path, without_labellers=frozenset({"bo"})).open()

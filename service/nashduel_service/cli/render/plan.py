@@ -7,6 +7,7 @@ from nashduel_service.cli.render.text import Paragraphs, heading, plain_console,
 from nashduel_service.errors import shorten
 from nashduel_service.planning import PlanAnswer
 from nashduel_service.readers.sources import Source
+from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.schemas.plans import MAX_VOTES_A_PROMPT, PlanSummary
 
 _PAIRS_SHOWN, _CHARACTERS_SHOWN = 5, 24
@@ -32,6 +33,7 @@ def _paragraphs(answer: PlanAnswer, source: Source, output: Path | None) -> Para
         yield from _next_steps(answer, output)
     yield ""
     yield printable(how_read(source))
+    yield from map(printable, about_dropped(answer.dropped_labellers))
     if source.columns and "prompt" not in source.columns:
         yield "All rows are one prompt. If a column names the prompts, add --column prompt=NAME."
 

@@ -157,6 +157,11 @@ def _cost(options: PlanOptions, request: _Request, _: int) -> float:
     return 4 * int(cells.sum()) + votes * (64 + widest / 16) + 6 * trials
 
 
+def _keep_every_prompt(options: PlanOptions, prompts: Validated, dropped: list[str]) -> Validated:
+    options.check_dropped(dropped)
+    return prompts
+
+
 PLANS = WholeOperation(
     "The next comparisons to collect, where they will change the answer most, and what they buy.",
     PlanOptions,
@@ -177,4 +182,5 @@ PLANS = WholeOperation(
         }
     },
     pool=lambda _, prompts: _Request(admit(prompts)),
+    after_dropping=_keep_every_prompt,
 )

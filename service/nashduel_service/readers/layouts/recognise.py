@@ -144,7 +144,7 @@ def recognise(headers: Sequence[str], selection: Selection) -> LayoutMatch | Non
     if selection.as_it_is:
         columns = {f"{EXTRA}{index}": index for index, name in enumerate(headers) if name}
         return LayoutMatch(TEXTS, columns, frozenset(columns)) if len(columns) > 1 else None
-    if ID_COLUMN in _in_use(headers, selection).values():
+    if plain(ID_COLUMN) in map(plain, _in_use(headers, selection).values()):
         return _match_fields(headers, plans.selection_for(headers, selection), (PLAN,))
     match = _match_preferences(headers, selection)
     if selection.purpose == "plan" and not match and PROMPT_FIELDS.isdisjoint(headers):
