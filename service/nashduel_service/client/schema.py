@@ -940,6 +940,7 @@ class PlanRequest(TypedDict):
     unranked: NotRequired[Literal["skip", "last"]]
     spread: NotRequired[float | None]
     means: NotRequired[dict[str, float] | None]
+    drop_flagged: NotRequired[bool]
     prompts: Array[Prompt]
 
 
@@ -972,6 +973,7 @@ class PlanSummary(TypedDict):
 class Plan(TypedDict):
     pairs: list[PlannedPair]
     summary: PlanSummary
+    dropped_labellers: NotRequired[list[str] | None]
 
 
 class StatedLimits(TypedDict):
