@@ -213,6 +213,55 @@ def test_a_plan_is_read_beside_any_layout_even_if_its_texts_changed(save, text, 
         wins(other, path, columns=columns)
 
 
+@pytest.fixture
+def round_one(save):
+    """A file without verdicts, and the rows of its plan with x as every winner."""
+    source = save("prompt,a,b,winner,weight\np,x,y,tie,0\nq,x,z,tie,0\np,x,w,tie,0\n")
+    pairs = plan(source, budget=8, labellers=["ann", "bo", "cy"]).pairs
+    pairs = pairs.filter(pl.any_horizontal(pl.col("a", "b") == "x"))
+    return source, pairs.with_columns(
+        winner=pl.when(a="x").then(pl.lit("left")).otherwise(pl.lit("right"))
+    )
+
+
+def first_wins(*paths, **options):
+    found = inspect(list(paths), **options)
+    return found.error or (found.counts["first_wins"], found.counts["votes"])
+
+
+def test_swapped_sides_are_followed_and_a_stray_column_is_refused(save, round_one):
+    source, pairs = round_one
+    other = pl.when(a="x").then("b").otherwise("a")
+    x_first = pairs.with_columns(a=pl.lit("x"), b=other + "?", winner=pl.lit("left"))
+    beaten = wins(source, save(x_first.write_csv(), "p.csv"))
+    assert ({winner for winner, _ in beaten}, beaten.total()) == ({"x"}, len(pairs))
+    stray = pairs.with_columns(pl.col("a", "b").replace({"y": "w", "w": "y"}))
+    assert "sorted apart" in first_wins(source, save(stray.write_csv(), "p.csv"))
+
+
+def test_a_tools_own_column_of_winners_is_read_and_never_lost(save, round_one):
+    source, pairs = round_one
+    expected = first_wins(source, save(pairs.write_csv(), "p.csv"))
+
+    def under(name):
+        moved = pairs.with_columns(pl.col("winner").alias(name), winner=None)
+        return save(moved.write_csv(), "p.csv")
+
+    assert first_wins(source, under("choice")) == first_wins(under("choice")) == expected
+    assert "no winner filled in" in first_wins(source, under("picked"))
+    assert first_wins(source, under("picked"), columns={"winner": "picked"}) == expected
+    assert "no column 'typo'" in first_wins(source, under("picked"), columns={"winner": "typo"})
+
+
+def test_a_second_copy_of_a_labellers_votes_counts_once(save, round_one):
+    source, pairs = round_one
+    whole, half = save(pairs.write_csv(), "p.csv"), save(pairs.head(2).write_csv(), "half.csv")
+    assert first_wins(source, half, whole) == first_wins(half, whole) == first_wins(whole)
+    anonymous = [save(pairs.drop("labeller").write_csv(), f"{name}.csv") for name in "uv"]
+    assert "both are counted" in inspect(anonymous).input.warnings[0]
+    assert first_wins(anonymous[0], whole)[1] == 2 * len(pairs)
+
+
 def test_the_command_writes_a_plan_and_never_replaces_its_votes(nashduel, example, tmp_path):
     path = tmp_path / "pairs.csv"
     arguments = "plan", example, "--budget", 6, "--labellers", "ann, bo", "-o", path

@@ -4,13 +4,16 @@ They are matched by the keys in each row, so those files may have any layout.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import Batch, Votes
 from nashduel_service.data.plan_keys import (
+    ID_COLUMN,
     ID_PATTERN,
     PROMPT_KEY_BYTES,
     keys_of,
@@ -19,7 +22,7 @@ from nashduel_service.data.plan_keys import (
 )
 from nashduel_service.data.validate import Validated
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.ragged import Ints
+from nashduel_service.ragged import Ints, Segments
 from nashduel_service.readers.layouts import pairs, plans
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.table import RoleTable
@@ -28,9 +31,16 @@ from nashduel_service.readers.table import RoleTable
 class FilledPlans:
     """The rows of some plans that have a verdict, waiting for their prompts."""
 
-    def __init__(self, tables: list[RoleTable]) -> None:
+    def __init__(self, tables: list[RoleTable], warn: Callable[[str], None]) -> None:
         self._dropped, self._start = 0, 0
         self._rows = pl.concat(map(self._read, tables))
+        if self._dropped and not len(self._rows):
+            message = (
+                "has no winner filled in; if another column has them, add --column winner=NAME"
+            )
+            raise InputError(Fault(message, row=int(np.concatenate([x.rows for x in tables])[0])))
+        if self._dropped:
+            warn(f"Rows of plans with no winner, which a new plan may repeat: {self._dropped:,}")
         self._waiting = np.ones(len(self._rows), bool)
         self._of_prompt = defaultdict[str, list[int]](list)
         # A judge and a model know a prompt by its text, so the cell's own key is tried as well.
@@ -99,8 +109,8 @@ class FilledPlans:
             raise InputError(Fault(message, row=self._rows["row"][int(self._waiting.argmax())]))
 
 
-def _find_responses(batch: Batch, prompt: Ints, rows: pl.DataFrame) -> list[Ints]:
-    """Each row's `a` and `b` within its prompt, by their keys or else by their cells; or -1."""
+def _find_responses(batch: Batch, prompt: Ints, rows: pl.DataFrame) -> Ints:
+    """Shape (2, rows). Each row's `a` and `b` within its prompt, or -1."""
     responses = batch.responses.segments
     used = responses.elements(np.unique(prompt))[::-1]
     owners, places = responses.owner[used].tolist(), responses.place[used].tolist()
@@ -109,9 +119,50 @@ def _find_responses(batch: Batch, prompt: Ints, rows: pl.DataFrame) -> list[Ints
     for keys in (keys_of(batch.responses.values[used]), response_keys(batch, used)):
         known.update(zip(zip(owners, keys, strict=True), places, strict=True))
 
-    def find(prompt: int, key: str, cell: str) -> int:
-        place = known.get((prompt, key))
-        return known.get((prompt, keys_of([cell])[0]), -1) if place is None else place
+    def find(keys: list[str]) -> Ints:
+        return np.array([known.get(key, -1) for key in zip(prompt.tolist(), keys, strict=True)])
 
-    sides = ((prompt.tolist(), rows[x].to_list(), rows[f"{x} cell"].to_list()) for x in "ab")
-    return [np.fromiter(map(find, *side), np.int64) for side in sides]
+    by_id = np.array([find(rows[side].to_list()) for side in "ab"])
+    by_cell = np.array([find(keys_of(rows[f"{side} cell"])) for side in "ab"])
+    # The winner is a side of the row as it stands, and a tool may have shuffled the sides.
+    swapped = ((by_cell >= 0) & (by_cell == by_id[::-1])).any(axis=0)
+    by_id = np.where(swapped, by_id[::-1], by_id)
+    astray = ((by_cell >= 0) & (by_id >= 0) & (by_cell != by_id)).any(axis=0)
+    if astray.any():
+        message = f"has another response than its {ID_COLUMN} says; were the columns sorted apart?"
+        raise InputError(Fault(message, row=rows["row"][int(astray.argmax())]))
+    return np.where(by_id >= 0, by_id, by_cell)
+
+
+def once_each(tables: list[RoleTable], warn: Callable[[str], None]) -> list[RoleTable]:
+    """The plans without the votes that an earlier copy has, all with the same roles."""
+    if named := next((x.headers["labeller"] for x in tables if "labeller" in x.headers), None):
+        tables = [_with_labeller(table, named) for table in tables]
+    said = [
+        pl.DataFrame(
+            {
+                role: table.text(role)
+                for role in (plans.ID, "winner", "labeller")
+                if role in table.headers
+            }
+        )
+        for table in tables
+    ]
+    if not named:
+        # Two people may have filled in copies of one plan, and agreed.
+        if any(x.equals(y) and (x["winner"] != "").any() for x, y in combinations(said, 2)):
+            warn("Two plans have the same rows and winners, and both are counted")
+        return tables
+    filled = (pl.col("winner") != "") & (pl.col("labeller") != "")
+    again = pl.concat(said).select(filled & ~pl.struct(pl.all()).is_first_distinct()).to_series()
+    if again.any():
+        warn(f"Votes that the plans have twice from one labeller, and count once: {again.sum():,}")
+    own = Segments(np.array([len(table.rows) for table in tables])).slices()
+    return [x.filter(~again.to_numpy()[rows]) for x, rows in zip(tables, own, strict=True)]
+
+
+def _with_labeller(table: RoleTable, header: str) -> RoleTable:
+    if "labeller" in table.headers:
+        return table
+    cells = table.cells.with_columns(labeller=pl.lit(None, pl.String))
+    return replace(table, cells=cells, headers={**table.headers, "labeller": header})

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.readers.blocks import Block, ReadOptions
+from nashduel_service.readers.blocks import Block, ReadOptions, TableBlock
 from nashduel_service.readers.formats.delimited import read_delimited
 from nashduel_service.readers.formats.frames import read_arrow, read_frame, read_parquet
 from nashduel_service.readers.formats.matrix import read_npy
@@ -25,6 +25,8 @@ from nashduel_service.readers.formats.preflib import each_election_once, read_pr
 from nashduel_service.readers.formats.records import read_json
 from nashduel_service.readers.formats.sheets import read_workbook
 from nashduel_service.readers.formats.unpack import STANDARD_INPUT, TextReader, open_plain, peek
+from nashduel_service.readers.layouts import plans
+from nashduel_service.readers.layouts.roles import plain
 from nashduel_service.readers.layouts.samples import FILE
 
 # What Hugging Face's `save_to_disk` leaves beside its shards.
@@ -81,6 +83,8 @@ class Shards:
             yield from read_frame(self._data, reading)
         several, last_row = len(self.files) > 1, 0
         apart = reading.selection.samples and FILE not in reading.selection.ignored
+        flags = _FlagsForPlans()
+        read = flags.read if several else read_file
         for number, name in enumerate(self.files):
             path, sheet = split_sheet(name)
             advance = partial(_advance, reading.advance, number, len(self.files))
@@ -94,11 +98,12 @@ class Shards:
             file = number if apart else None
             self._offsets.append(offset := last_row)
             try:
-                for block in read_file(path, own):
+                for block in read(path, own):
                     yield (placed := block.after(offset, file) if several else block)
                     last_row = max(last_row, placed.last_row)
             except InputError as error:
                 raise InputError(error.fault, _name(name)) from None
+        flags.check_used()
 
     def locate(self, fault: Fault) -> tuple[Fault, str | None]:
         """The fault with the row of its own file, and the name of that file."""
@@ -113,6 +118,41 @@ class Shards:
         fault, name = self.locate(fault)
         several = name and len(self.files) > 1
         return replace(fault, message=f"in {name}, {fault.message}") if several else fault
+
+
+class _FlagsForPlans:
+    """Lets `--column winner` and `--column labeller` be for the filled-in plans among the files."""
+
+    def __init__(self) -> None:
+        self._refusal: InputError | None = None
+        """That of the first file which could be read only without those flags."""
+        self._plans_headers: set[str] = set()
+        self._named: set[str] = set()
+
+    def read(self, path: Path, reading: ReadOptions) -> Iterator[Block]:
+        named = reading.selection.named
+        others = {role: x for role, x in named.items() if role not in ("winner", "labeller")}
+        blocks = read_file(path, reading)
+        try:
+            first = next(blocks)
+        except InputError as error:
+            if len(others) == len(named) or not path.is_file():
+                raise
+            self._named = {plain(x) for role, x in named.items() if role not in others}
+            self._refusal = self._refusal or InputError(error.fault, _name(path))
+            without = replace(reading, selection=replace(reading.selection, named=others))
+            try:
+                first = next(blocks := read_file(path, without))
+            except InputError:
+                raise error from None
+        if isinstance(first, TableBlock) and plans.ID in first.table.headers:
+            self._plans_headers.update(map(plain, first.table.headers.values()))
+        yield first
+        yield from blocks
+
+    def check_used(self) -> None:
+        if self._refusal and not self._named <= self._plans_headers:
+            raise self._refusal
 
 
 def _advance(advance: Callable[[float], None], number: int, files: int, share: float) -> None:

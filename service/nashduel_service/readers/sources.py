@@ -17,7 +17,7 @@ from nashduel_service.data.validate import Validated, by_prompt, validate
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import changes
 from nashduel_service.readers.blocks import Block, PromptBlock, TableBlock
-from nashduel_service.readers.filled_plans import FilledPlans
+from nashduel_service.readers.filled_plans import FilledPlans, once_each
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.readers.layouts import carried, plans
 from nashduel_service.readers.layouts.cells import Cells
@@ -167,14 +167,18 @@ class Source:
             else:
                 self._plans.append(block)
         if not self._other_blocks:
-            blocks, self._plans = iter(self._plans), []
-            yield from blocks
+            warnings: list[str] = []
+            alone, self._plans = self._plans, []
+            tables = once_each([block.table for block in alone], warnings.append)
+            for block, table in zip(alone, tables, strict=True):
+                yield replace(block, table=table, warnings=warnings)
 
     def _filled_plans(self) -> FilledPlans:
         for header in (name for role, name in self.columns.items() if role.startswith(EXTRA)):
             raise _unlike(self._plans[0], f"is a plan, which has no column {quote(header)}")
         identify = Identifier(self._by_text)
-        return FilledPlans([self._others_rows(identify(block.table)) for block in self._plans])
+        tables = once_each([block.table for block in self._plans], self.summary.warn)
+        return FilledPlans([self._others_rows(identify(x)) for x in tables], self.summary.warn)
 
     def _finish(self, filled: FilledPlans) -> None:
         if self._without:  # Their prompts or responses may have gone with those labellers' rows.

@@ -11,6 +11,7 @@ from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.schemas.plans import MAX_VOTES_A_PROMPT, PlanSummary
 
 _PAIRS_SHOWN, _CHARACTERS_SHOWN = 5, 24
+_A_SMALL_GAIN = 0.005
 
 
 def show_plan(answer: PlanAnswer, source: Source, output: Path | None) -> None:
@@ -47,6 +48,15 @@ def _forecast(summary: PlanSummary) -> Paragraphs:
     rows = [(label, *(form.format(x) for _, x in found)) for label, found, form in measures]
     header = "Expected", "Now", "With this plan", "With random pairs"
     yield table([header, *rows], "left", "right", "right", "right")
+    if summary.clear_winners.planned < summary.clear_winners.now:
+        yield "A winner that is only just clear can fall back below 90% as its votes come in."
+    gains = (abs(x.planned - x.now) for x in (summary.right_winners, summary.target_error))
+    if max(gains) < _A_SMALL_GAIN:
+        each = summary.votes / summary.prompts
+        yield (
+            f"At {each:,.2f} votes a prompt, these averages hardly move. Where answers are still "
+            "open, spend more, or plan for fewer prompts."
+        )
     yield "The forecast assumes that new votes come from the same population as the old."
 
 

@@ -7,11 +7,19 @@ import polars as pl
 
 from nashduel_service.data.plan_keys import ID_COLUMN, ID_PATTERN
 from nashduel_service.errors import quote
-from nashduel_service.readers.layouts.roles import EXTRA, MORE_WINNERS, Selection, plain
+from nashduel_service.readers.layouts.roles import (
+    EXTRA,
+    MORE_WINNERS,
+    VERDICT_HEADERS,
+    Selection,
+    plain,
+)
 from nashduel_service.readers.table import RoleTable
 
 ID = f"{EXTRA}plan's id"
 """The role of `ID_COLUMN`."""
+_TOOLS_VERDICT = f"{EXTRA}verdict"
+"""The role of the column in which a labelling tool gives the winner, leaving `winner` empty."""
 
 
 def selection_for(headers: Collection[str], selection: Selection) -> Selection:
@@ -24,6 +32,9 @@ def selection_for(headers: Collection[str], selection: Selection) -> Selection:
         return role.startswith(EXTRA)
 
     named = {role: name for role, name in selection.named.items() if applies(role, name)}
+    verdict = next((name for name in VERDICT_HEADERS if name in known), None)
+    if verdict and "winner" not in named:
+        named[_TOOLS_VERDICT if "winner" in known else "winner"] = verdict
     usual: dict[str, tuple[str, ...]] = {f"name_{side}": (f"model_{side}",) for side in "ab"}
     for side in "ab":
         usual[side] = (f"model_{side}", side) if selection.purpose == "leaderboard" else (side,)
@@ -47,4 +58,11 @@ def as_written(table: RoleTable) -> RoleTable:
     # Tools were written as JSON, which a table holds as bytes.
     tools = pl.col([role for role, name in table.headers.items() if name == "tools"])
     cells = table.cells.with_columns(unescaped).with_columns(tools.cast(pl.Binary))
-    return replace(table, cells=cells, texts=texts)
+    table = replace(table, cells=cells, texts=texts)
+    if _TOOLS_VERDICT not in table.headers:
+        return table
+    headers = {role: name for role, name in table.headers.items() if role != _TOOLS_VERDICT}
+    if (table.text("winner") == "").all():
+        cells = cells.with_columns(winner=_TOOLS_VERDICT)
+        headers["winner"] = table.headers[_TOOLS_VERDICT]
+    return replace(table, cells=cells.drop(_TOOLS_VERDICT), headers=headers)

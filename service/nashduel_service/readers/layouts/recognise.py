@@ -267,7 +267,9 @@ def _complete(
     for side in ("a", "b", "response", "chosen", "rejected"):
         if side not in texts and f"name_{side}" not in selection.named:
             columns.pop(f"name_{side}", None)
-    if selection.reads_labellers and (layout.is_of_pairs or "labeller" in columns):
+    if (selection.reads_labellers or layout is PLAN) and (
+        layout.is_of_pairs or "labeller" in columns
+    ):
         _find_labeller(columns, headers, selection)
     # A leaderboard's cluster may be a part of the prompt as well.
     taken = {index for role, index in columns.items() if role in ROLES}
@@ -313,7 +315,12 @@ def _find_labeller(columns: dict[str, int], headers: Sequence[str], selection: S
 
 def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputError:
     """The error for a table that fits no layout. Any of `rows` may be its header."""
-    headers = max(rows, key=lambda row: (len(_candidates(row, selection)), len(row)), default=[])
+
+    def likeness(row: Sequence[str]) -> tuple[int, int]:
+        # One cell such as `left` or `a` is as likely a verdict as a header.
+        return max(len({*map(tuple, _candidates(row, selection).values())}), 1), len(row)
+
+    headers = max(rows, key=likeness, default=[])
     fields = [name for name in selection.named.values() if _root(name, headers) is not None]
     candidates = _candidates([*headers, *fields], selection)
     found = f"the columns are {', '.join(map(quote, headers[:_HEADERS_SHOWN])) or 'none'}"

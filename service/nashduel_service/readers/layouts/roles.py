@@ -72,6 +72,8 @@ NAME_HEADERS: Mapping[str, tuple[str, ...]] = {
 
 SAMPLE_LIST_HEADERS = "texts", "generations", "completions", "responses", "samples", "outputs"
 SAMPLE_HEADERS = "response", "completion", "generation", "output", "generated_text"
+VERDICT_HEADERS = "preference", "preferred", "choice", "verdict", "label"
+"""What labelling tools call the winner."""
 _WHO = "labeller", "labeler", "annotator", "judge", "worker", "voter", "rater", "reviewer"
 PEOPLE = (*(who + end for who in _WHO for end in ("", "_id", "_name")), "completed_by", "user_id")
 """The columns and nested fields that say who voted."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nashduel_service.readers.layouts.roles import Selection, plain, winner_roles
+from nashduel_service.readers.layouts.roles import VERDICT_HEADERS, Selection, plain, winner_roles
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,5 @@ SHAPES = (
         outcomes=_SIGNED,
     ),
     Shape("one column an annotator", annotators=_ANNOTATORS),
-    *(
-        Shape("a verdict column", {"winner": name})
-        for name in ("preference", "preferred", "choice", "verdict", "label")
-    ),
+    *(Shape("a verdict column", {"winner": name}) for name in VERDICT_HEADERS),
 )
