@@ -1,6 +1,7 @@
 """A trainer's prompts and completions, as the plain texts that a judge reads."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -33,10 +34,15 @@ def as_reply(text: str, prompt: TextOrChat) -> TextOrChat:
     return text if isinstance(prompt, str) else [{"role": "assistant", "content": text}]
 
 
+def is_missing(cell: object) -> bool:
+    """pandas writes an empty cell as NaN."""
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
 def as_texts(responses: Iterable[TextOrChat] | str | None) -> list[str]:
     """A cell of a data set that holds several responses, one, or none."""
-    if responses is None or isinstance(responses, str):
-        return [str(responses)] if responses else []
+    if is_missing(responses) or isinstance(responses, str):
+        return [str(responses)] if isinstance(responses, str) and responses else []
     if not isinstance(responses, Iterable):
         raise InputError(f"{quote(responses)} is neither a text nor a list of responses")
     listed: list[Any] = list(responses)

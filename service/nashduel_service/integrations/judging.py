@@ -5,6 +5,7 @@ budget left out.
 """
 
 import inspect
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,6 +17,8 @@ from nashduel_service.client.schema import PreferenceResult
 from nashduel_service.errors import InputError, quote
 from nashduel_service.integrations.chats import TextOrChat, as_reply, as_text
 from nashduel_service.schemas.pairing import ordered_pairs
+
+_log = logging.getLogger("nashduel_service.integrations")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,7 @@ class _LocalJudge:
             # One copy from an accelerator, rather than one for each element.
             listed = answers.tolist() if hasattr(answers, "tolist") else answers
             numbers = [math.nan if answer is None else float(answer) for answer in listed]
-            return {
+            found = {
                 query: None if math.isnan(number) else number
                 for query, number in zip(distinct, numbers, strict=True)
             }
@@ -89,6 +92,9 @@ class _LocalJudge:
                 f"the judge {quote(self.name)} must return {len(rows)} numbers in a flat list or "
                 f"array, one for each of its `prompts`, and returned {quote(answers)}"
             ) from None
+        if failed := list(found.values()).count(None):
+            _log.warning("the judge %s failed on %d of %d", quote(self.name), failed, len(found))
+        return found
 
     def _arguments(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
         """The columns of `rows` that the function takes."""

@@ -132,7 +132,7 @@ def test_a_column_that_differs_within_a_group_is_never_taken_from_its_first_row(
         reward(["q", "q", "r", "r"], TEXTS, [[0]] * 4, turns=[1, 1, 1, 2])
 
 
-def test_a_judge_that_fails_on_a_text_fails_that_group_and_is_not_left_out(score):
+def test_a_judge_that_fails_on_a_text_fails_that_group_and_is_not_left_out(score, caplog):
     def flaky(completions):
         return [math.nan if text == "ccc" else 0 for text in completions]
 
@@ -140,6 +140,17 @@ def test_a_judge_that_fails_on_a_text_fails_that_group_and_is_not_left_out(score
         rewards, log = score(["a", "bb", "a", "ccc"], ["q", "r"], judges=judges)
         assert [reward is None for reward in rewards] == [False, False, True, True]
         assert log["failed_groups"] == [0, 1]
+    assert "the judge 'flaky' failed on 1 of 4" in caplog.text
+    with pytest.raises(InputError, match="no answer from the judge 'dead'\\)"):
+        score(judges=[length, PairwiseJudge(lambda a: [None] * len(a), name="dead")])
+
+
+def test_the_refusals_of_one_member_of_a_panel_are_logged_under_its_name(score, caplog):
+    rewards, log = score(["a", "bb", "runaway"], judges=length, with_service_judge=True)
+    assert None not in rewards
+    assert (log["judges/umpire/refused_texts"], log["judges/length/refused_texts"]) == ([1], [0])
+    assert log["judges/length/coverage"] == [1]
+    assert "the judge 'umpire' refused 1 texts" in caplog.text
 
 
 async def _awaited(completions):
@@ -184,7 +195,7 @@ def test_the_rubric_and_the_reference_answer_reach_the_services_judge(score, jud
 
 @pytest.mark.parametrize("judges", [(), PairwiseJudge(by_length)], ids=["service", "callable"])
 def test_the_win_rate_against_baselines_is_logged_and_changes_no_reward(score, judges):
-    data = {"baseline_texts": [["bb", "dddd"], None]}
+    data = {"baseline_texts": [["bb", "dddd"], math.nan]}
     rewards, log = score(TEXTS * 2, ["q", "r"], data, judges=judges, calls_per_response=None)
     expected = fmean(fairly(text, baseline) for text in TEXTS for baseline in ("bb", "dddd"))
     assert log["baseline_win_rate"] == pytest.approx([expected])

@@ -208,6 +208,11 @@ def test_a_change_to_the_panel_replaces_the_pods(release):
         ({"judges": [{"name": "a", "path": "model"}]}, "add that volume"),
         ({"judges": [{"name": "a", "url": CHAT["url"]}]}, "needs judges[0].model"),
         ({"judges": [PANEL[0] | {"apiKey": "in the clear"}]}, "apiKey"),
+        ({"judges": [PANEL[0] | {"votes": "order"}]}, "only for a reward model"),
+        ({"judges": [PANEL[1] | {"mode": "text"}]}, "is for a chat judge"),
+        ({"judges": [PANEL[1] | {"api": "rerank", "template": "x"}]}, "remove judges[0].template"),
+        ({"judges": [PANEL[1] | {"url": "http://me:pw@127.0.0.1"}]}, "no password"),
+        ({"judge": CHAT | {"url": "http://127.0.0.1/v1?key=pw"}}, "no password"),
         ({"judge": {"mode": "text"}}, "add judge.url"),
     ],
 )

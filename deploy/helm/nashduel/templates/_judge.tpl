@@ -1,4 +1,4 @@
-{{/* Refuses judges that the service would not start with, or could not reach. */}}
+{{/* Refuses settings of judges that do not go together. The service checks templates and extra fields. */}}
 {{- define "nashduel.checkJudges" -}}
 {{- $model := .Values.model -}}
 {{- $encoder := .Values.encoder -}}
@@ -24,6 +24,9 @@
   {{- else if and $member.path (not $model.volume) -}}
     {{- fail (printf "%s.path is a folder in model.volume; add that volume" $place) -}}
   {{- end -}}
+  {{- if and $member.votes (eq ($member.api | default "chat") "chat") -}}
+    {{- fail (printf "%s.votes is only for a reward model; remove it, or set its api" $place) -}}
+  {{- end -}}
   {{- $names = append $names $member.name -}}
   {{- $trained = or $trained $member.path -}}
   {{- $_ := set $servers $place (omit $member "name" "weight" "votes") -}}
@@ -33,13 +36,20 @@
 {{- end -}}
 
 {{- range $place, $server := $servers -}}
+  {{- $api := $server.api | default "chat" -}}
   {{- if not $server.url -}}
     {{- range $field, $value := omit $server "path" "secretKey" -}}
       {{- if $value -}}
         {{- fail (printf "%s.%s is for a server; add %s.url" $place $field $place) -}}
       {{- end -}}
     {{- end -}}
-  {{- else if and (ne $place "encoder") (eq ($server.api | default "chat") "chat") (not $server.model) -}}
+  {{- else if not (regexMatch "^https?://[^/@?]+(/[^?]*)?([?]api-version=[^&]*)?$" $server.url) -}}
+    {{- fail (printf "%s.url must hold no password, and no query but api-version; put a key in %s.existingSecret" $place $place) -}}
+  {{- else if and (ne $api "chat") (ne ($server.mode | default "auto") "auto") -}}
+    {{- fail (printf "%s.mode is for a chat judge; a reward model gives scores" $place) -}}
+  {{- else if and (eq $api "rerank") $server.template -}}
+    {{- fail (printf "a rerank server formats its input itself; remove %s.template" $place) -}}
+  {{- else if and (ne $place "encoder") (eq $api "chat") (not $server.model) -}}
     {{- fail (printf "%s.url needs %s.model, the server's name for the model" $place $place) -}}
   {{- else if and $.Values.networkPolicy.enabled (not $.Values.networkPolicy.egress) -}}
     {{- fail (printf "the network policy would block %s.url; allow it and DNS in networkPolicy.egress" $place) -}}

@@ -30,6 +30,8 @@ def of_rewards(result: RewardResult, members: int) -> Metrics:
         yield f"judges/{judge['name']}/score", fmean(scores) if scores else None
         if len(judges) > 1:
             yield f"judges/{judge['name']}/agreement", judge["agreement"]
+            yield f"judges/{judge['name']}/coverage", judge["coverage"]
+            yield f"judges/{judge['name']}/refused_texts", len(judge["refused"])
     if len(judges) > 1 and (panel := result.get("panel")):
         yield "panel_disagreement", panel["disagreement"]
         yield "panel_cycles", panel["cycle"]

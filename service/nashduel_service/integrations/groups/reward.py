@@ -5,6 +5,7 @@ The service computes the preference part of the reward, and the KL penalty is ad
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
@@ -13,7 +14,7 @@ from typing import Any, Literal, cast, get_args
 from nashduel_service.client import Prompt, ServiceError
 from nashduel_service.client.schema import Failure, RewardResult
 from nashduel_service.errors import InputError, quote
-from nashduel_service.integrations.chats import as_text, as_texts
+from nashduel_service.integrations.chats import as_text, as_texts, is_missing
 from nashduel_service.integrations.groups import metrics
 from nashduel_service.integrations.groups.rollouts import FIELDS, Group
 from nashduel_service.integrations.groups.settings import Rule, Setting
@@ -249,6 +250,7 @@ class BaseGroupReward(Judged):
             _record(log, [("failed_groups", rewards[-1] is None), *metrics.of_rollouts(group)])
             if "error" not in result:
                 _record(log, metrics.of_rewards(result, len(group)))
+        _warn_of_refusals(answer["results"])
         self._check_progress(causes, len(groups))
         return rewards
 
@@ -339,6 +341,18 @@ def _not_fatal(measure: str) -> Iterator[list[str]]:
         _log.warning("%s was not logged for every group (%s)", measure, causes[0])
 
 
+def _warn_of_refusals(results: Iterable[RewardResult | Failure]) -> None:
+    """A judge with a short context would otherwise be a length penalty that nobody chose."""
+    refused: Counter[str] = Counter()
+    for result in results:
+        if "error" not in result:
+            views = result.get("judges") or []
+            refused.update({f"the judge {quote(v['name'])}": len(v["refused"]) for v in views})
+            refused["the judge"] += 0 if views else len(result["refused"])
+    for judge, count in (+refused).items():
+        _log.warning("%s refused %d texts of this batch, and ranks them last", judge, count)
+
+
 def _record(log: LogMetric, found: Iterable[tuple[str, float | None]]) -> None:
     for name, value in found:
         if value is not None and math.isfinite(value):
@@ -352,7 +366,7 @@ def _sendable(logprob: float | None) -> float | None:
 
 def _as_guidance(cell: Any) -> str | None:
     """A rubric is often a list of criteria, and an answer a number."""
-    if cell is None or cell != cell:  # pandas writes a missing text as NaN
+    if is_missing(cell):
         return None
     if isinstance(cell, list | tuple):
         return "\n".join(filter(None, map(_as_guidance, cell)))
@@ -365,5 +379,8 @@ def _cause(result: RewardResult | Failure) -> str:
     if "error" in result:
         return f"{result['error']['field']}: {result['error']['message']}"
     if result["rewards"][0] is None:
+        judges = result.get("judges") or []
+        if names := [quote(judge["name"]) for judge in judges if None in judge["win_rates"]]:
+            return f"some of its texts got no answer from the judge {' or '.join(names)}"
         return "too few verdicts to rank its completions; see calls_per_response and min_verdicts"
     return "a log-probability is not finite"
