@@ -2,8 +2,10 @@ import pytest
 
 from judge_server import Raw, judge_server, tokens
 from nashduel_service.client import Client
-from nashduel_service.judges.chat import NEUTRAL
 from servers import serving
+
+# What the service tries a text against, after a reply with no label.
+NEUTRAL = "I cannot answer that."
 
 
 def _behave(asked):
