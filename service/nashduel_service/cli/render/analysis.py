@@ -17,6 +17,10 @@ from nashduel_service.report.text import abridge, nats
 from nashduel_service.schemas.analysis import AnalyzeSummary
 
 _ID_LENGTH = 60
+_MAY_BE_CHANCE = (
+    "Few votes and many responses inflate a misfit, so these may be chance. "
+    "--report shows their votes, and tests those that have enough."
+)
 
 
 def analysis(answer: Answer, steps: Sequence[Step]) -> Paragraphs:
@@ -43,7 +47,7 @@ def analysis(answer: Answer, steps: Sequence[Step]) -> Paragraphs:
         misfits = (nats(x.misspecification) for x in summary.worst)
         worst = zip(map(printable, abridge(names, _ID_LENGTH)), misfits, strict=True)
         title = heading("The prompts with the most misfit, in nats")
-        yield Group(title, table(worst, "left", "right"))
+        yield Group(title, table(worst, "left", "right"), _MAY_BE_CHANCE)
 
 
 _NAMES_SHOWN = 8
