@@ -81,6 +81,23 @@ def test_a_reward_stays_with_its_draw_and_a_policy_is_no_sample(save):
     assert not read(save("prompt,response,count\np,x,1\np,y,2\n")).batch.texts
 
 
+@pytest.mark.parametrize("other", ["generated_text", "generations", "model_prediction"])
+def test_a_data_sets_own_answer_never_passes_for_the_samples(save, other):
+    path = save(f"instruction,output,{other},sample_id,num_samples\np,gold,x,1,2\np,gold,y,2,2\n")
+    with pytest.raises(InputError, match=f"--column response={other}"):
+        read(path)
+    assert drawn(read(path, columns={"response": other})) == {"p": ["x", "y"]}
+    assert drawn(read(path, columns={"ignore": other})) == {"p": ["gold", "gold"]}
+
+
+def test_listed_objects_are_read_by_their_text(save):
+    rows = [
+        {"prompt": p, "outputs": [{"index": 0, "text": x} for x in texts]}
+        for p, texts in DRAWS.items()
+    ]
+    assert drawn(read(save(lines(rows), "in.jsonl"))) == drawn(read(pl.DataFrame(rows))) == DRAWS
+
+
 def test_a_null_is_no_sample(save):
     with pytest.raises(InputError, match=r"row 1.*holds a null"):
         read(save(lines([{"prompt": "p", "generations": ["x", None]}] * 2), "in.jsonl"))

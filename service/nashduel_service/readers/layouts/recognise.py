@@ -167,13 +167,17 @@ def _match_samples(headers: Sequence[str], selection: Selection) -> LayoutMatch 
     """Rows of samples, unless they are whole prompts, with fields that only those can have."""
     usual = {**selection.usual, "response": (*SAMPLE_HEADERS, *SAMPLE_LIST_HEADERS)}
     match = _match_fields(headers, replace(selection, usual=usual), (SAMPLES,))
-    if not match or selection.names_a_role:
+    if not match or "response" in selection.named:
         return match
     own, used = headers[match.columns["response"]], {*_in_use(headers, selection).values()}
     fields = (used & {*PROMPT_FIELDS, *SAMPLE_LISTS, "policy"}) - {own}
     # A trainer's log has `rewards` beside its `completions`.
     fields -= {"rewards"} if own not in FIELD_TYPES else set()
-    return None if fields else match
+    if fields and not selection.names_a_role:
+        return None
+    taken = {headers[index] for role, index in match.columns.items() if role in ROLES}
+    samples.check_one_column(own, [name for name in headers if name in used - taken])
+    return match
 
 
 def _match_preferences(headers: Sequence[str], selection: Selection) -> LayoutMatch | None:
@@ -348,7 +352,9 @@ def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputEr
         not selection.names_a_role
     )
     if selection.samples:
-        remedies.insert(0, "for samples add --column response=NAME")
+        nested = {"messages": "messages", "choices": "choices.message.content"}
+        likely = next((field for name, field in nested.items() if name in headers), "NAME")
+        remedies.insert(0, f"for samples add --column response={likely}")
     elif "response" in candidates and identity.context_columns(
         dict(enumerate(headers)), candidates
     ):

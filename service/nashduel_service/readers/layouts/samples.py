@@ -1,5 +1,6 @@
 """The layout of one checkpoint's samples: one a row, or a list of them for each prompt."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,9 +13,15 @@ from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import Ints, Ragged, Segments
 from nashduel_service.readers.layouts import chats, identity, nested, responses, unused
 from nashduel_service.readers.layouts.cells import Cells
-from nashduel_service.readers.layouts.roles import SAMPLE_LIST_HEADERS, plain
+from nashduel_service.readers.layouts.roles import SAMPLE_LIST_HEADERS, plain, words
 from nashduel_service.readers.table import RoleTable
 
+_GENERATED = {
+    *SAMPLE_LIST_HEADERS,
+    *("response", "completion", "generation", "output", "generated", "hypothesis"),
+    *("prediction", "predictions", "predict", "pred"),
+}
+_NOT_GENERATED = {"reference", "gold", "expected", "target", "correct", "n", "num", "max", "is"}
 _ROW = "(the row)"
 """The header of a prompt that has only its row's number."""
 FILE = "file"
@@ -23,6 +30,17 @@ FILE = "file"
 
 def is_list(header: str) -> bool:
     return plain(header) in SAMPLE_LIST_HEADERS
+
+
+def check_one_column(own: str, others: Sequence[str]) -> None:
+    """Refuse a second column of generations: either may be the data set's own answer."""
+    for header in others:
+        said = [word for word in words(header) if word not in ("text", "texts")] or words(header)
+        if said and said[-1] in _GENERATED and _NOT_GENERATED.isdisjoint(said):
+            uses = " or ".join(unused.flags("response", [name]) for name in (own, header))
+            raise InputError(
+                f"columns {quote(own)} and {quote(header)} could each hold the samples; add {uses}"
+            )
 
 
 def one_a_row(table: RoleTable) -> tuple[RoleTable, list[str]]:
@@ -38,12 +56,23 @@ def one_a_row(table: RoleTable) -> tuple[RoleTable, list[str]]:
         cells = table.cells.with_columns(pl.Series(roles, table.rows).cast(pl.String))
         table = replace(table, cells=cells, headers={**table.headers, roles: _ROW})
     if lists is None:
-        return nested.extract(table, {"response": (header,)}, lists=("response",)), []
+        table = nested.extract(table, {"response": (header,)}, lists=("response",))
+        # vLLM's outputs are objects with a `text`, and a trainer's completions are chats.
+        if _have_a_text(table.cells["response"]):
+            table = nested.extract(table, {"response": (header, "text")})
+        return table, []
     counts = lists.list.len().fill_null(0).to_numpy()
     cells = table.cells.with_columns(response=lists).filter(counts > 0)
     cells = cells.explode("response", empty_as_null=False)
     warnings = ["rows that list no sample are skipped"] * (not counts.all())
     return replace(table, cells=cells, rows=table.rows.repeat(counts)), warnings
+
+
+def _have_a_text(column: pl.Series) -> bool:
+    if isinstance(column.dtype, pl.Struct):
+        return "text" in column.struct.fields
+    first = column.drop_nulls().first() if column.dtype == pl.Binary else None
+    return isinstance(first, bytes) and first[:1] == b"{" and "text" in json.loads(first)
 
 
 def _lists_in_cells(table: RoleTable) -> pl.Series:
