@@ -3,6 +3,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import nashduel_service as service
 from crowds import BAD, Crowd
@@ -108,7 +109,7 @@ def test_a_judge_is_scored_and_changes_nothing_for_the_people(votes, answer):
     assert judge.difference.value == pytest.approx(judge.agreement.value - judge.people.value)
     assert judge.people.value < judge.ceiling.value
     assert all(x.votes_for > x.votes_against for x in judge.mistakes)
-    assert flagged(found.results)["name"].equals(flagged(answer.results)["name"])
+    assert_frame_equal(found.results, answer.results, abs_tol=1e-4)
     assert found.agreement.alpha == pytest.approx(answer.agreement.alpha)
 
 

@@ -54,7 +54,7 @@ def test_a_minority_too_small_to_fit_is_not_flagged():
     found, rows = study(Crowd(groups=(0.95, 0.05)))
     assert len(found.groups) == 1
     assert "1" not in flagged(rows)["kind"]
-    assert any("too rare to fit" in note for note in found.fit.notes)
+    assert rows.filter(kind="1")["status"].to_list() == ["unexplained"] * 4
 
 
 def test_the_dividing_prompts_are_those_on_which_groups_differ():
@@ -90,7 +90,10 @@ def test_a_few_attentive_labellers_who_like_short_texts_are_not_flagged():
     rows = found.results.join(truth, "name")
     assert flagged(rows).filter(pl.col("name").is_in(camp)).is_empty()
     assert len(flagged(rows).filter(kind="length_bias")) == 3
-    assert any("favouring shorter texts" in note for note in found.fit.notes)
+    spared = rows.filter(pl.col("spared").list.contains("length_bias"))
+    assert len(spared) >= 4
+    assert set(spared["name"]) <= set(camp)
+    assert spared["group"].is_null().all()
 
 
 def test_the_median_skill_is_one_among_sharp_and_lapsing_labellers():
@@ -101,6 +104,16 @@ def test_the_median_skill_is_one_among_sharp_and_lapsing_labellers():
         votes.with_columns(winner=pl.when(lapses).then(coin).otherwise("winner"))
     )
     assert found.results.filter(status="attentive")["skill"].median() == pytest.approx(1, abs=0.15)
+
+
+def test_people_who_follow_no_group_do_not_lower_the_bar_for_a_judge():
+    votes, truth = Crowd(groups=(0.95, 0.05)).draw()
+    verdicts = votes.unique(["prompt", "a", "b"], keep="first").drop("labeller")
+    found = service.labellers(votes, judge=verdicts)
+    assert "unexplained" in found.results["status"]
+    majority = votes.filter(pl.col("labeller").is_in(truth.filter(kind="0")["name"].to_list()))
+    (alone,) = service.labellers(majority, judge=verdicts).judges
+    assert found.judges[0].people.value == pytest.approx(alone.people.value, abs=0.005)
 
 
 def test_a_camp_that_likes_the_model_on_one_side_has_no_side_bias():

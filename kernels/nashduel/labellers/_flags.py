@@ -140,4 +140,4 @@ def _chance_of_taste(votes: Votes, fitted: Fit, suspect: Any, call: Call) -> Any
     theirs = Votes._make(np.pad(x[rows], (0, size - len(rows))) for x in votes)
     keys = np.stack([theirs.a, theirs.b]) + theirs.labeller * np.int64(len(fitted.crowd.rewards))
     cells = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
-    return call(chance_of_taste, theirs, cells, fitted.crowd) * suspect
+    return call(chance_of_taste, theirs, cells, fitted.crowd, suspect)

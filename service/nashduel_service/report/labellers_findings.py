@@ -34,6 +34,8 @@ def of_crowd(answer: Labellers) -> Finding:
             f"{flagged:,} of {total:,} {'is' if flagged == 1 else 'are'}" if flagged else "none is"
         )
         verdict = f"{taste}, and {few} flagged."
+        if spared := sum(bool(labeller.spared) for labeller in answer.labellers):
+            verdict += f" {counted(spared, 'labeller')} may have a taste of their own."
     reasons = [_about_groups(answer), *_about_flags(answer, statuses), _about_agreement(answer)]
     return Finding("Do the labellers share one taste, and is anyone careless?", verdict, reasons)
 
@@ -45,12 +47,14 @@ def of_judge(answer: Labellers, judge: JudgeScore) -> Finding:
         return Finding(question, _CANNOT_TELL, ["Nobody picked a winner of the pairs that it saw."])
     reasons = [f"It picks a person's winner {_rate(judge.agreement)} of the time."]
     if judge.people and judge.ceiling:
-        reasons[0] += (
-            f" Another person does {_rate(judge.people)}, "
-            f"and the majority of the others {_rate(judge.ceiling)}."
-        )
+        reasons[0] += f" Another person does {_rate(judge.people)}"
+        # Unless a pair has four people, the majority of the others is no better than one of them.
+        differs = abs(judge.ceiling.value - judge.people.value) > 1e-6
+        reasons[0] += f", and the majority of the others {_rate(judge.ceiling)}" * differs + "."
     else:
         reasons.append("Too few of its pairs were seen by two people to say how often they agree.")
+    if apart := sum(x.status in ("unexplained", "contrary") for x in answer.labellers):
+        reasons.append(f"That leaves out {counted(apart, 'unflagged labeller')} of no group.")
     own = judge.as_labeller
     if "side_bias" in own.flags and own.side_bias:
         reasons.append(f"It favours the side shown {'first' if own.side_bias > 0 else 'second'}.")
@@ -90,11 +94,9 @@ def _judge_verdict(judge: JudgeScore, takes_sides: bool) -> str:
         return "No. It agrees with them less than they agree with one another."
     if gap.lower < -_MARGIN:
         return _CANNOT_TELL
+    biased = ", but it is biased" * bool({"side_bias", "length_bias"} & {*judge.as_labeller.flags})
     if takes_sides:
-        return "Only one group of them, whose taste it shares."
-    biased = (
-        ", but it is biased" if {"side_bias", "length_bias"} & {*judge.as_labeller.flags} else ""
-    )
+        return f"Only one group of them, whose taste it shares{biased}."
     return f"It agrees with them about as well as one of them does, or better{biased}."
 
 
@@ -111,12 +113,17 @@ def _about_groups(answer: Labellers) -> str:
 
 
 def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
-    if faults := Counter(_fault(x, flag) for x in answer.labellers for flag in x.flags):
-        kinds = [
-            f"{count:,} {verb[count > 1]} {rest}" for (verb, rest), count in faults.most_common()
-        ]
-        share = sum(x.votes for x in answer.labellers if x.flags) / answer.fit.votes
-        yield f"The flagged gave {percent(share)} of the votes: {', '.join(kinds)}."
+    if flagged := [x for x in answer.labellers if x.flags]:
+        share = percent(sum(x.votes for x in flagged) / answer.fit.votes)
+        yield f"The flagged gave {share} of the votes: {_faults(flagged)}."
+    if unexplained := [x for x in answer.labellers if "random" in x.spared]:
+        yield (
+            f"Not flagged, though {_faults(unexplained)} against any group: the votes cannot tell "
+            "carelessness from a rare taste. To find out, give each prompt to five people or more, "
+            "and each of them several pairs of it."
+        )
+    if leaning := [x for x in answer.labellers if x.spared and "random" not in x.spared]:
+        yield f"Not flagged, since it may be a taste that they share: {_faults(leaning)}."
     if undecided := sorted(x.votes for x in answer.labellers if x.status == "undecided"):
         votes = "a median of " * (len(undecided) > 1) + counted(median_low(undecided), "vote")
         yield (
@@ -125,10 +132,15 @@ def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
         )
 
 
+def _faults(labellers: list[Labeller]) -> str:
+    faults = Counter(_fault(x, flag) for x in labellers for flag in x.flags or x.spared)
+    return ", ".join(f"{n:,} {verb[n > 1]} {rest}" for (verb, rest), n in faults.most_common())
+
+
 def _fault(labeller: Labeller, flag: Flag) -> tuple[tuple[str, str], str]:
     """A verb in the singular and the plural, and the words after it."""
     if flag == "random":
-        return ("does", "do"), "no better than chance"
+        return ("does", "do"), "little or no better than chance"
     more = getattr(labeller, flag) > 0
     side, texts = ("first", "longer") if more else ("second", "shorter")
     return ("favours", "favour"), f"the {side} side" if flag == "side_bias" else f"{texts} texts"

@@ -56,11 +56,14 @@ class Labeller(Schema):
     """That interval's other end."""
     flags: list[Flag]
     """At most 5% of all flags are expected to be false."""
-    status: Literal["flagged", "attentive", "contrary", "undecided"]
+    spared: list[Flag]
+    """The flags that are held back, because a taste could explain the same votes."""
+    status: Literal["flagged", "attentive", "contrary", "unexplained", "undecided"]
     """`attentive` and `contrary` labellers are shown to do better than chance, the latter against
-    the crowd. Of an `undecided` one the votes cannot tell."""
+    the crowd. An `unexplained` one follows no group, and is careless or has a rare taste. Of an
+    `undecided` one the votes cannot tell."""
     group: int | None
-    """An index into `groups`. Null for the flagged and the contrary, and if it is unclear."""
+    """An index into `groups`. Null for the flagged, spared and contrary, and if unclear."""
 
 
 class Group(Schema):
@@ -121,7 +124,10 @@ class Mistake(Schema):
 
 
 class JudgeScore(Schema):
-    """A model's verdicts, against each unflagged person's in turn. Their ties are left out."""
+    """A model's verdicts, against each person's in turn.
+
+    Flagged, unexplained and contrary people are left out, since they would lower the bar.
+    """
 
     name: str
     """Its labeller's name, or else `judge`."""
@@ -154,7 +160,7 @@ class CrowdFit(Schema):
 
 class Labellers(Schema):
     labellers: list[Labeller]
-    """The flagged first, then by their number of votes."""
+    """The flagged first, then the spared, and each by their number of votes."""
     groups: list[Group]
     """Largest first. One group means that the votes show no split, not that there is none."""
     agreement: Agreement

@@ -62,9 +62,9 @@ def _paragraphs(answer: Labellers, steps: list[Step]) -> Paragraphs:
     groups = [f"Group {index}" for index in range(len(answer.groups))]
     yield from _table(["Dividing prompt", "Preference for", "Over"], groups, rows)
 
-    # The flagged come first, so a small crowd is shown whole, and a large one's flagged alone.
+    # The flagged come first, so a small crowd is shown whole, and of a large one only them.
     small = len(answer.labellers) <= _LABELLERS_SHOWN
-    shown = [x for x in answer.labellers[:_LABELLERS_SHOWN] if small or x.flags]
+    shown = [x for x in answer.labellers[:_LABELLERS_SHOWN] if small or x.flags or x.spared]
     rest = "" if small else f"Add -o FILE for all {len(answer.labellers):,} labellers."
     if listed := [*(judge.as_labeller for judge in answer.judges), *shown]:
         yield from _roster(listed, len(answer.groups) > 1)
@@ -82,6 +82,7 @@ def _roster(labellers: list[Labeller], has_groups: bool) -> Paragraphs:
 
     def row(labeller: Labeller) -> list[str]:
         found = ", ".join(FLAG_NAMES[flag] for flag in labeller.flags) or labeller.status
+        found += "".join(f", {FLAG_NAMES[x]} spared" for x in labeller.spared if x != "random")
         found += f", group {labeller.group}" * (has_groups and labeller.group is not None)
         traits = (_trait(labeller, name) for name in measured)
         return [shorten(labeller.name), found, f"{labeller.votes:,}", *traits]

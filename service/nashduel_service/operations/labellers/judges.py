@@ -1,4 +1,4 @@
-"""Scores a model's verdicts against the people who are not flagged."""
+"""Scores a model's verdicts against the people who follow a group, or may."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +28,7 @@ def _score(
     def compare(people: Flags) -> Any:
         return kernels.compare(opinions, people & study.table.counted, judge, engine.call)
 
-    compared = compare(~study.flagged)
+    compared = compare(np.isin(study.status, ["attentive", "undecided"]))
     agreement, people, ceiling, difference = rates = _rates(compared)
     groups = range(study.fitted.groups)
     by_group = [_rates(compare(study.group == x))[0] for x in groups] if groups[1:] else rates[:1]

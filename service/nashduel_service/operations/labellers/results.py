@@ -43,7 +43,8 @@ class LabellersAnswer(Labellers):
     def results(self) -> pl.DataFrame:
         """One row a labeller."""
         types: dict[str, Any] = dict.fromkeys(Labeller.model_fields, pl.Float64)
-        types |= dict.fromkeys(["name", "status"], pl.String) | {"flags": pl.List(pl.String)}
+        types |= dict.fromkeys(["name", "status"], pl.String)
+        types |= dict.fromkeys(["flags", "spared"], pl.List(pl.String))
         types |= dict.fromkeys(["votes", "group"], pl.Int64)
         return pl.DataFrame(list(map(vars, self.labellers)), types)
 
@@ -81,8 +82,26 @@ class Study:
     def status(self) -> Any:
         skill = self.assessed.skill
         shown = (skill.evidence > _LEAST_EVIDENCE) & (skill.faulty < 1 - _CLEARLY)
-        cases = [self.flagged, shown & (skill.lower > 0), shown & (skill.upper < 0)]
-        return np.select(cases, ["flagged", "attentive", "contrary"], "undecided")
+        cases = {
+            "flagged": self.flagged,
+            "unexplained": self.spared[0],
+            "attentive": shown & (skill.lower > 0),
+            "contrary": shown & (skill.upper < 0),
+        }
+        return np.select(list(cases.values()), list(cases), "undecided")
+
+    @cached_property
+    def spared(self) -> Flags:
+        """Shape (3, labellers). The flags that are held back from those who have none."""
+        spared: Flags = self.assessed.spared & ~self.flagged
+        return spared
+
+    @cached_property
+    def apart(self) -> Flags:
+        """Who belongs in no group. A biased judge still sides with one."""
+        unlike = self.spared.any(axis=0) | self.ties_all | (self.status == "contrary")
+        apart: Flags = unlike | (self.flagged & self.table.counted)
+        return apart
 
     @cached_property
     def ties_all(self) -> Flags:
@@ -98,7 +117,7 @@ class Study:
         """Shape (groups, labellers), in the fit's order. The chance that a person is in a group."""
         fitted = self.fitted
         members: Floats = fitted.crowd.membership[: fitted.groups]
-        return members * (self.table.counted & ~self.flagged & ~self.ties_all)
+        return members * (self.table.counted & ~self.apart)
 
     @cached_property
     def by_size(self) -> Ints:
@@ -114,9 +133,7 @@ class Study:
             clear &= _odds(chances.max(axis=0), chances.sum(axis=0)) > _LEAST_PLACING * _odds(
                 shares[chances.argmax(axis=0)], shares.sum()
             )
-        follows = (self.status != "contrary") & ~(self.assessed.skill.faulty > 0.5) & ~self.ties_all
-        # A biased judge still sides with a group.
-        follows &= ~(self.flagged & self.table.counted)
+        follows = ~self.apart & ~(self.assessed.skill.faulty > 0.5)
         return np.where(clear & follows, chances.argmax(axis=0), -1)
 
     @cached_property
@@ -124,13 +141,13 @@ class Study:
         """The people and the judges, in the table's order."""
         table, assessed = self.table, self.assessed
         k, rows = len(table.labellers), table.rows
-        flags = assessed.flags[:, :k].T
         columns: dict[str, Any] = {
             "name": table.labellers,
             "votes": table.ballots(),
             "agreement": _or_null(self.agreement.labellers[:k]),
             "ties": np.bincount(rows.labeller, rows.share == 0.5) / np.bincount(rows.labeller),
-            "flags": Lists(np.array(get_args(Flag))[flags.nonzero()[1]], Segments(flags.sum(1))),
+            "flags": _names_of(assessed.flags[:, :k]),
+            "spared": _names_of(self.spared[:, :k]),
             "status": self.status[:k],
             "group": np.where(self.group[:k] < 0, np.array(None), self.group[:k]),
         }
@@ -142,7 +159,7 @@ class Study:
 
 def describe(study: Study, judges: list[JudgeScore], options: LabellersOptions) -> LabellersAnswer:
     people = [study.labellers[k] for k in study.table.counted.nonzero()[0]]
-    people.sort(key=lambda labeller: (not labeller.flags, -labeller.votes))
+    people.sort(key=lambda labeller: (not labeller.flags, not labeller.spared, -labeller.votes))
     sizes = study.members.sum(axis=1)[study.by_size] + 1e-9
     placed = study.group[study.table.counted]
     alpha, lower, upper = map(finite, study.agreement.alpha)
@@ -205,26 +222,12 @@ def _notes(study: Study, options: LabellersOptions) -> Iterator[str]:
             "No two labellers picked a winner among the same responses, so skill and groups cannot "
             "be measured. Give some prompts to several people."
         )
-    yield from about(study.status == "contrary", "consistently against the rest, so not flagged.")
-    random, side, length = assessed.spared & ~study.flagged
-    yield from about(
-        random,
-        "no better than chance against any group, but not flagged, since the votes cannot rule out "
-        "a taste that is too rare to fit.",
-    )
-    yield from about(
-        side,
-        "not flagged for favouring one side. Others do too, and responses never change sides, so "
-        "it may be a taste for what is shown there.",
-    )
-    for texts, leaning in (
-        ("longer", assessed.length.value > 0),
-        ("shorter", assessed.length.value < 0),
-    ):
-        remark = (
-            f"not flagged for favouring {texts} texts, since it may be a taste that they share."
+    elif table.ballots()[~table.is_judge].max() < 2:
+        yield (
+            "Each labeller gave one vote or ranking, so none can be held out to test for groups. "
+            "Give each several prompts."
         )
-        yield from about(length & leaning, remark)
+    yield from about(study.status == "contrary", "consistently against the rest, so not flagged.")
     yield from about(
         study.ties_all,
         "tied nearly every pair, far more than the rest. No flag covers that, so check their work.",
@@ -239,6 +242,10 @@ def _notes(study: Study, options: LabellersOptions) -> Iterator[str]:
         yield f"Votes on pairs left out for naming no labeller: {table.anonymous:,}."
     if table.unmatched:
         yield f"Verdicts left out for being on responses that the people lack: {table.unmatched:,}."
+
+
+def _names_of(flags: Flags) -> Lists:
+    return Lists(np.array(get_args(Flag))[flags.T.nonzero()[1]], Segments(flags.sum(axis=0)))
 
 
 def _odds(part: Any, whole: Any) -> Any:

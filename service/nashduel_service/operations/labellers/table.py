@@ -153,6 +153,8 @@ def crowd_table(
 
     voters = np.bincount(rows.labeller, minlength=len(names)).nonzero()[0]
     voters = voters[pl.Series(names[voters].tolist()).arg_sort().to_numpy()]
+    # With the judges last, they do not change which of the people's votes are held out.
+    voters = voters[is_judge[voters].argsort(kind="stable")]
     used = np.bincount(np.append(rows.a, rows.b), minlength=len(listed)) > 0
     listed = listed.filter(used).sort("prompt_name", "prompt", "response")
     _check_size(len(voters), MAX_LABELLERS, "labellers")
