@@ -22,12 +22,12 @@ from nashduel.labellers._votes import Votes, add_at, broadcasting, take
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-# The prior: that any suspect has a taste; if so, what share of them have it; and the correlation
-# that it gives to two votes on one response, which is 0.13 for standard normal rewards.
-_ANY_TASTE = 0.25
+# The prior: that any of many suspects has a taste, which is half as likely among three; if so, what
+# share of them have it; and the correlation that it gives to two votes on one response, which is
+# 0.13 for standard normal rewards.
+_ANY_TASTE, _FEW_SUSPECTS = 0.3, 3
 _SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.8])[:, None, None]
 _CORRELATIONS = np.array([0.08, 0.13, 0.2])[:, None]
-_NO_TASTE = np.log((1 - _ANY_TASTE) / _ANY_TASTE * _SHARES.size * _CORRELATIONS.size)
 # Every subset of this many of the likeliest suspects is weighed.
 _SHORTLIST = 15
 
@@ -84,7 +84,9 @@ def chance_of_taste(
     shared = products(everyone - net_wins(cells, cells.size, weight[:, None]), weight)
     log_odds = np.log(_SHARES / (1 - _SHARES)) + own + shared.evidence(_CORRELATIONS * _SHARES)
     log_factors = (suspect * (np.log1p(-_SHARES) + jax.nn.softplus(log_odds))).sum(axis=-1)
-    among_all = jnp.tensordot(_posterior(log_factors), jax.nn.sigmoid(log_odds), 2) * suspect
+    among_all = (
+        jnp.tensordot(_posterior(log_factors, suspect.sum()), jax.nn.sigmoid(log_odds), 2) * suspect
+    )
 
     _, shortlist = jax.lax.top_k(among_all, min(_SHORTLIST, len(suspect)))
     by_each = net_wins(
@@ -106,9 +108,13 @@ def _weigh_subsets(
     log_prior = size * np.log(_SHARES) + (suspects - size) * np.log1p(-_SHARES)
     log_factors = log_prior + own @ subsets.T + within.evidence(_CORRELATIONS)
     possible = subsets @ ~real == 0
-    return _posterior(jnp.where(possible, log_factors, -jnp.inf)).sum(axis=(0, 1)) @ subsets
+    return (
+        _posterior(jnp.where(possible, log_factors, -jnp.inf), suspects).sum(axis=(0, 1)) @ subsets
+    )
 
 
-def _posterior(log_factors: Array) -> Array:
+def _posterior(log_factors: Array, suspects: Array) -> Array:
     """The probability of each way of having a taste. The rest is that of nobody's having one."""
-    return jnp.exp(log_factors - jnp.logaddexp(jax.nn.logsumexp(log_factors), _NO_TASTE))
+    prior = _ANY_TASTE * suspects / (suspects + _FEW_SUSPECTS)
+    nobody = jnp.log((1 - prior) / prior * _SHARES.size * _CORRELATIONS.size)
+    return jnp.exp(log_factors - jnp.logaddexp(jax.nn.logsumexp(log_factors), nobody))

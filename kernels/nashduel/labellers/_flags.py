@@ -53,6 +53,9 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
         votes: As NumPy arrays.
         fitted: Their fit.
         call: Runs each step.
+
+    Returns:
+        The traits with their intervals, and the flags.
     """
     crowd, fixed_sides = fitted.crowd, _has_fixed_sides(votes)
     voters = (crowd.fold != EVERYONE) & (
