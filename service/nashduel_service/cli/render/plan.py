@@ -52,9 +52,9 @@ def _forecast(summary: PlanSummary) -> Paragraphs:
         yield "A winner that is only just clear can fall back below 90% as its votes come in."
     gains = (abs(x.planned - x.now) for x in (summary.right_winners, summary.target_error))
     if max(gains) < _A_SMALL_GAIN:
-        each = summary.votes / summary.prompts
+        each = round(summary.votes / summary.prompts, 3)
         yield (
-            f"At {each:,.2f} votes a prompt, these averages hardly move. Where answers are still "
+            f"At {each:,g} votes a prompt, these averages hardly move. Where answers are still "
             "open, spend more, or plan for fewer prompts."
         )
     yield "The forecast assumes that new votes come from the same population as the old."
