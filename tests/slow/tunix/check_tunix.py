@@ -152,8 +152,8 @@ def test_logprobs_are_those_of_each_sequence_alone_with_any_end(start, client, e
     reward = GroupReward(client, objective="nash_rs", judges=drinks.SIXTY_FORTY)
     learner = learner_for(start, reward, 2, {"temperature": heat, "eos_tokens": ends})
     learner.train(batches(2))
-    cluster, prompts = learner.rl_cluster, drinks.PROMPTS * 16
-    output = cluster.generate(prompts)
+    cluster, prompts = learner.rl_cluster, drinks.PROMPTS * 128
+    output = cluster.generate(prompts, micro_batch_size=32)
     sequences = _Sequences(learner, output.text, rl_cluster.Mode.TRAIN)
     found = sequences.under_policy(), sequences.under_reference()
     assert found[0] != pytest.approx(found[1], abs=1e-3)
