@@ -179,6 +179,8 @@ def _answers(
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
         for table in tables:
             table.warn_of_unused(source.summary.warn)
+            if isinstance(table, SampleTable):
+                source.summary.unused_baseline_prompts += table.unused_baseline_prompts
 
 
 def prepare(

@@ -851,7 +851,8 @@ class Labeller(TypedDict):
     length_bias_lower: float | None
     length_bias_upper: float | None
     flags: list[Literal["random", "side_bias", "length_bias"]]
-    status: Literal["flagged", "attentive", "contrary", "undecided"]
+    spared: list[Literal["random", "side_bias", "length_bias"]]
+    status: Literal["flagged", "attentive", "contrary", "unexplained", "undecided"]
     group: int | None
 
 
