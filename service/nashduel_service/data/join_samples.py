@@ -98,6 +98,10 @@ class SampleTable:
             keys.append(("id" if text in (None, name) else "id alone", name, None))
         return next((self._index[key] for key in keys if key in self._index), None)
 
+    @property
+    def unused_baseline_prompts(self) -> int:
+        return int((~self._used).sum()) if self._field == "baseline_texts" else 0
+
     def warn_of_unused(self, warn: Callable[[str], None]) -> None:
         """Call this once every chunk is joined. It raises if no prompt had a match."""
         if self._prompts[False] and not self._prompts[True]:

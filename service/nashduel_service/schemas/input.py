@@ -15,6 +15,8 @@ class InputSummary:
     """The column that plays each role. A prompt of several columns has a list."""
     unused_columns: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Not a field, since `warnings` already publishes it. A verdict on a baseline needs the number.
+    unused_baseline_prompts = 0
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
