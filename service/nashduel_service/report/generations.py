@@ -53,7 +53,7 @@ class Change(NamedTuple):
     explained: str
     measure: Difference
     reading: str
-    """What its own interval says, in a word or two."""
+    """What its own interval says beyond the tolerance, in a word or two."""
 
     @property
     def relative(self) -> list[float] | None:
@@ -64,11 +64,13 @@ class Change(NamedTuple):
         return [x / larger for x in known] if larger and len(known) == 3 else None
 
 
-def changes(comparison: CheckpointComparison) -> list[Change]:
+def changes(comparison: CheckpointComparison, tolerance: float | None) -> list[Change]:
     rows = []
     for name, label in MEASURES.items():
         measure: Difference = getattr(comparison, name)
-        way = measure.direction() * (-1 if name in _RISES_WITH_COLLAPSE else 1)
+        way = measure.direction(tolerance=tolerance or 0) * (
+            -1 if name in _RISES_WITH_COLLAPSE else 1
+        )
         readings = (
             ("", "longer", "shorter") if name == "words" else ("", "more diverse", "less diverse")
         )
@@ -102,11 +104,12 @@ def caveats(summary: DiversitySummary) -> Iterator[str]:
     if summary.verdict and summary.verdict.length_note:
         yield summary.verdict.length_note
     if 0 < samples.lone < samples.prompts:
-        yield f"Prompts with only one sample, which lower the means: {samples.lone:,}."
+        effect = "are left out" if summary.comparison else "lower the means"
+        yield f"Prompts with only one sample, which {effect}: {samples.lone:,}."
     if samples.matched.mean is not None:
         yield (
             f"{percent(samples.matched.mean)} of the samples give one of their prompt's "
-            "responses, and only those are audited."
+            "responses. Only those are audited, in the prompts where they are the majority."
         )
     if samples.unjudged_pairs:
         pairs = counted(samples.unjudged_pairs, "pair")
@@ -150,7 +153,7 @@ def generations_page(summary: DiversitySummary, counts: AnswerCounts, origin: Or
         lead, _, detail = overview(samples).partition(". ")
         reasons = [detail, *caveats(summary)]
         finding = Finding("How varied are these samples?", f"{lead}.", reasons)
-    rows = changes(comparison) if comparison else []
+    rows = changes(comparison, summary.tolerance) if comparison else []
     reach = max((abs(x) for row in rows for x in row.relative or ()), default=0)
     return render(
         "generations.html",

@@ -146,8 +146,8 @@ class DiversitySummary(ObjectiveSummary):
     tolerance: float | None = None
     """The option of that name, beside `comparison`."""
     most_collapsed: list[CollapsedPrompt] = Field([])
-    """Up to ten prompts, the worst first: those that lost the most diversity or, with no baseline,
-    the least varied of those where most samples give one answer."""
+    """Up to ten prompts, the worst first: those that lost a fifth of their diversity or, with no
+    baseline, the least varied of those where most samples give one answer."""
 
     def __add__(self, other: Self) -> Self:
         worst = sorted(self.most_collapsed + other.most_collapsed, reverse=True)
@@ -158,7 +158,10 @@ class DiversitySummary(ObjectiveSummary):
     @property
     def verdict(self) -> Verdict | None:
         """What `comparison` shows."""
-        return self.comparison.verdict(self.tolerance or 0) if self.comparison else None
+        if not (self.comparison and self.samples):
+            return None
+        unanswered = self.input.unused_baseline_prompts if self.input else 0
+        return self.comparison.verdict(self.tolerance or 0, self.samples.prompts + unanswered)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -190,7 +193,7 @@ class DiversityOptions(TargetOptions):
         "of a judge, which then compares the samples.",
     )
     tolerance: float = Field(
-        0.0,
+        0.01,
         ge=0,
         lt=1,
         description="The share of the baseline's diversity that may be lost, or gained, before "

@@ -203,7 +203,8 @@ def _student_quantile(probability: float, degrees: int) -> float:
 class Verdict(Schema):
     outcome: Outcome
     """`less_diverse` if `effective_classes` or `vendi` fell by more than chance and the tolerance
-    allow, else `more_diverse` if one rose. Two equal checkpoints get either 5% of the time."""
+    allow, else `more_diverse` if one rose. Equal checkpoints get either under 5% of the time.
+    `too_few_prompts` if under six could be compared, or under half with no loss among them."""
     finding: str
     """The same in words, with its figures."""
     length_note: str | None
@@ -233,14 +234,10 @@ class CheckpointComparison(Schema):
     def __add__(self, other: Self) -> Self:
         return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
 
-    def verdict(self, tolerance: float) -> Verdict:
-        if (prompts := self.vendi.prompts) < FEWEST_PROMPTS:
-            finding = (
-                f"Too few prompts to compare the checkpoints: it takes {FEWEST_PROMPTS} with two "
-                f"or more samples from each, and there {'is' if prompts == 1 else 'are'} {prompts}."
-            )
-            return Verdict(outcome="too_few_prompts", finding=finding, length_note=None)
-
+    def verdict(self, tolerance: float, given: int = 0) -> Verdict:
+        """`given` counts the prompts that either checkpoint has samples for."""
+        prompts = self.vendi.prompts
+        share = f"{prompts:,} of {given:,}" if given > prompts else f"{prompts:,}"
         # The two measures share the 5% of false alarms.
         level = 0.05 / len(DECISIVE)
         moved = {name: getattr(self, name).direction(level, tolerance) for name in DECISIVE}
@@ -252,12 +249,19 @@ class CheckpointComparison(Schema):
             outcome, lead = "less_diverse", "Less diverse than the baseline"
         elif 1 in moved.values():
             outcome, lead = "more_diverse", "More diverse than the baseline"
+        # A loss is a loss on any share of the prompts, but a pass must cover most of them.
+        if prompts < FEWEST_PROMPTS or (outcome != "less_diverse" and 2 * prompts < given):
+            finding = (
+                f"Too few prompts to compare the checkpoints: {share} with two or more samples "
+                f"from each, where it takes {FEWEST_PROMPTS} and half of all."
+            )
+            return Verdict(outcome="too_few_prompts", finding=finding, length_note=None)
         verbs = {-1: "fell", 0: "went", 1: "rose"}
         changes = (
             f"{DECISIVE[name]} {verbs[way]} {_from_to(getattr(self, name), '.2f')}"
             for name, way in moved.items()
         )
-        finding = f"{lead}: over {prompts:,} prompts, {' and '.join(changes)}."
+        finding = f"{lead}: over {share} prompts, {' and '.join(changes)}."
         return Verdict(outcome=outcome, finding=finding, length_note=self._length_note())
 
     def _length_note(self) -> str | None:
@@ -299,7 +303,7 @@ class CollapsedPrompt(Schema):
     id: str | None
     """The prompt's id, or null if it has none."""
     prompt: str
-    """The start of its text, if it has one."""
+    """The start of its text, or of a chat's last user message, if it has one."""
     kept: float
     """The geometric mean of `effective_classes` and `vendi`, over the baseline's or, with no
     baseline, over the number of samples."""

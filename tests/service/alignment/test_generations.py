@@ -136,6 +136,25 @@ def test_different_words_have_different_hashes():
         ("", ["The answer is A", "The answer is D", "Answer: D"], [0, 1, 1]),
         ("", ["It is safe.", "It is not safe.", "Yes", "No"], [0, 1, 2, 3]),
         ("", ["", "...", " ", "🎵", "🌲", ""], [0, 1, 0, 2, 3, 0]),
+        ("", [f"The correct answer is ({x})." for x in "ABDA"], [0, 1, 2, 0]),
+        (
+            "",
+            [f"Sure! Here is a lucky number for tonight's big raffle draw: {x}." for x in (4, 7)],
+            [0, 1],
+        ),
+        ("", [f"好的，我为你精心选择的随机数是{x}。" for x in (42, 73, 42)], [0, 1, 0]),
+        ("", [f"私は{x}が好きです。" for x in ("猫", "犬", "パンダ")], [0, 1, 2]),
+        ("", [f"Je préfère le {x}, sans hésiter." for x in ("thé", "café")], [0, 1]),
+        ("", [f"Dieser alte Aufzug im Keller ist {x}sicher." for x in ("", "nicht ")], [0, 1]),
+        (
+            "",
+            [
+                r"Halve it: \boxed{\frac{1}{2}}",
+                r"By symmetry, \boxed{\dfrac{1} {2}}.",
+                r"Halve it: \boxed{\frac{2}{1}}",
+            ],
+            [0, 0, 1],
+        ),
         ("", ["café", "cafe\u0301", "CAFÉ"], [0, 0, 0]),
         ("你最喜欢什么动物？", ["我最喜欢猫。", "我最喜欢狗。", "我喜欢的是猫！"], [0, 1, 0]),
         (
@@ -246,13 +265,47 @@ def test_one_class_is_not_taken_for_a_perfect_match(ask):
 
 def test_samples_are_matched_to_the_responses_that_people_voted_on(ask):
     long = "After a long morning outdoors nothing beats a strong, freshly brewed cup of coffee."
-    lists = [TEA, [*TEA[:3], long, "Water.", "Tea or coffee."], ["Water."]]
+    lists = [TEA, [*TEA[:3], long, "Water.", "Tea or coffee."], ["Water.", "Coffee."]]
     answer = ask(*(SPLIT | {"samples": x} for x in lists), estimate="observed")
     results = answer["results"]
-    assert [x["samples"]["matches"] for x in results] == [[0] * 4, [0, 0, 0, 1, -1, -1], [-1]]
+    assert [x["samples"]["matches"] for x in results] == [[0] * 4, [0, 0, 0, 1, -1, -1], [-1, 1]]
     kept = [x["diversity"]["minority_retention"] for x in results]
     assert kept == [0, pytest.approx(0.25 / 0.4), None]
-    assert answer["summary"]["samples"]["matched"]["mean"] == pytest.approx((1 + 4 / 6) / 3)
+    assert answer["summary"]["samples"]["matched"]["mean"] == pytest.approx((1 + 4 / 6 + 1 / 2) / 3)
+
+
+@pytest.mark.parametrize(
+    ("responses", "matches"),
+    [
+        (
+            ["Yes", "No"],
+            {
+                "Yes, it is a filling inside bread, so there is no real doubt.": 0,
+                "**No.** The bun is one hinged piece, which puts it in its own category.": 1,
+                "Dictionaries differ widely, and no court has ever settled the matter.": -1,
+            },
+        ),
+        (
+            ["Tea", "Coffee", "Green tea"],
+            {
+                "I would pick tea over coffee, because it is gentle on the stomach.": 0,
+                "Definitely not coffee: it makes me jittery and ruins my sleep.": -1,
+                "I don't like coffee.": -1,
+                "Tea or coffee? Nothing wakes me up like a strong coffee.": 1,
+                "Tea is calming, while coffee is a dependable way of waking up.": -1,
+                "I like green tea.": 2,
+            },
+        ),
+        (
+            ["茶", "咖啡"],
+            {"我不喜欢咖啡，更喜欢喝茶，因为它清淡。": 0, "早上我总是喝咖啡来提神。": 1},
+        ),
+    ],
+)
+def test_a_sample_gives_the_short_response_that_it_chooses(ask, responses, matches):
+    scores = [list(range(len(responses)))]
+    (result,) = ask({"responses": responses, "scores": scores, "samples": list(matches)})["results"]
+    assert result["samples"]["matches"] == list(matches.values())
 
 
 def test_texts_beside_counts_are_responses_and_not_samples(ask):
@@ -267,7 +320,7 @@ def test_texts_beside_counts_are_responses_and_not_samples(ask):
         ({"wins": SPLIT["wins"], "samples": TEA}, {}, "give responses or texts"),
         (SPLIT | {"samples": ["tea"] * 1999}, {}, "more than the limit of 2,000"),
         ({"texts": ["ab " * 1_500_000] * 2}, {}, "limit of 8,388,608 characters"),
-        ({"texts": ["ab " * 2_000] * 2000}, {}, "matrix cells"),
+        ({"texts": ["ab " * 1_000] * 2000}, {}, "matrix cells"),
         ({"texts": TEA}, {"same_answer": "judge"}, "no chat judge here"),
         ({"texts": TEA}, {"same_answer": "encoder"}, "no encoder here"),
     ],
@@ -331,6 +384,11 @@ def test_verdicts(ask):
         verdict([{"texts": ANIMALS[:3], "baseline_texts": ANIMALS}] * 9)["outcome"]
         == "no_clear_change"
     )
+    lone = [{"texts": ["okapi"], "baseline_texts": ANIMALS}] * 10
+    assert verdict(swapped + lone)["outcome"] == "too_few_prompts"
+    assert (
+        "Less diverse than the baseline: over 9 of 19" in verdict(checkpoints(9) + lone)["finding"]
+    )
     wordy = [{"texts": [f"I would pick the {x}" for x in ANIMALS], "baseline_texts": ANIMALS}] * 9
     assert "longer, from 1.0 to 5.0 words" in verdict(wordy)["length_note"]
 
@@ -361,6 +419,9 @@ def test_the_command_gates_a_release_and_reports(nashduel, tmp_path):
     assert not re.search("<b>Prompt|<i>okapi", html)
     assert nashduel("diversity", old, "--baseline", new).status == 0
     assert nashduel("diversity", few, "--baseline", old, "--report", page).status == 4
+    rows_of(checkpoints(19), "baseline_texts").write_csv(many := tmp_path / "many.csv")
+    ran = nashduel("diversity", old, "--baseline", many)
+    assert (ran.status, "9 of 19" in ran.out) == (4, True)
     assert nashduel("diversity", new, "--report", page).status == 0
     assert "How varied are these samples?" in page.read_text()
 

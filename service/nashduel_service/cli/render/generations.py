@@ -16,7 +16,7 @@ def generations(summary: DiversitySummary) -> Paragraphs:
     if not (samples := summary.samples):
         return
     yield heading(summary.verdict.finding if summary.verdict else words.overview(samples))
-    if changes := summary.comparison and words.changes(summary.comparison):
+    if changes := summary.comparison and words.changes(summary.comparison, summary.tolerance):
         header = "", "Baseline", "Current", "95% interval of change", ""
         yield table([header, *map(_row, changes)], "left", "right", "right", "right", "left")
     else:

@@ -4,7 +4,7 @@
 | --- | --- |
 | `sets` | picks the texts to measure together, at equal counts for a comparison |
 | `words`, `ngrams` | count what those texts have in common |
-| `equivalence`, `classifier` | give the odds that two are the same answer |
+| `equivalence`, `mentions`, `classifier` | give the odds that two are the same answer |
 | `measures`, `generations` | turn that into each prompt's measures, and into results and totals |
 | `pooling`, `audit` | make a policy of the classes, and hold any policy to its target |
 """
@@ -229,7 +229,8 @@ _SOMETHING_TO_MEASURE = (
     ),
     _rule(
         lambda batch: batch.has_text("baseline_texts") & ~_has_samples(batch),
-        "has no samples to be compared with; give samples, or texts without counts or a policy",
+        "has no samples to be compared with; give samples, or texts without counts or a policy "
+        "(for a file, --column ignore=NAME leaves out such a column)",
         "baseline_texts",
     ),
 )

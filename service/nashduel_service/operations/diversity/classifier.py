@@ -12,6 +12,7 @@ from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
 from nashduel_service.judges.template import Template
 from nashduel_service.models.encoder import Encoder, unit
 from nashduel_service.operations.diversity.equivalence import CERTAIN, PairsOfTexts
+from nashduel_service.operations.diversity.mentions import boxed_answers
 from nashduel_service.operations.diversity.ngrams import Shared, count_shared
 from nashduel_service.operations.diversity.sets import SetsToMeasure, TextSets
 from nashduel_service.ragged import Floats, Ints, Segments, Texts
@@ -96,8 +97,10 @@ class Classifier:
             texts = sets.texts
             distances, cosines = distances_and_cosines(self.encoder, texts.values, texts.segments)
         odds = pairs.log_odds(distances)
-        if responses is not None:
-            odds = pairs.with_mentions(odds)
+        if ((boxed := boxed_answers(sets.texts.values)) >= 0).any():
+            a, b = boxed[grid.rows.owner], boxed[grid.column]
+            by_box = (np.minimum(a, b) >= 0) & (odds < CERTAIN)
+            odds = np.where(by_box, np.where(a == b, CERTAIN, -CERTAIN) / 2, odds)
         unjudged = np.zeros(len(sets.rows), np.int64)
         if self.verdicts:
             odds, unjudged = self._with_verdicts(odds, sets, grid, responses)

@@ -1,6 +1,6 @@
 """Words that say little about which answer a text gives, and words that reverse it.
 
-Other languages have no lists, so all their words count as uncommon.
+Other languages have no common words here, so all their words count as uncommon.
 """
 
 _ENGLISH = """
@@ -27,4 +27,7 @@ _CHINESE = """
 """
 COMMON_WORDS = _ENGLISH + _CHINESE
 # The last word of "don't" is "t".
-NEGATIONS = "no not never neither nor none cannot t 不 没 无 否 非"
+NEGATIONS = """
+no not never neither nor none cannot t 不 没 无 否 非
+nicht nein kein keine niet geen nie non pas não nunca не нет
+"""

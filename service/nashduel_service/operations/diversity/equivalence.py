@@ -2,7 +2,7 @@
 
 Most pairs go to a logistic regression on how many words the two share, and how many each has
 alone. It was fitted to NoveltyBench's labelled pairs (arXiv 2504.05228), by the script
-`benchmarks/classes.py`. Very short texts, where one word is the whole answer, follow a rule.
+`benchmarks/classes.py`. Where one word is the whole answer, rules decide.
 """
 
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ from nashduel_service.ragged import Flags, Floats
 
 # For each weighting but the negations, the weights of its four features; then the intercept.
 WEIGHTS = np.array([
-     0.747,  2.233,  2.592, -0.798,
-    -1.373,  0.548, -1.621, -1.545,
-     0.036, -0.598,  0.044, -0.740,
-     0.624,  0.868,  0.350, -0.101,
-     0.123, -2.087, -2.033, -0.714,
-     1.611,
+     0.752,  2.236,  2.582, -0.801,
+    -1.375,  0.548, -1.623, -1.540,
+     0.032, -0.603,  0.050, -0.745,
+     0.624,  0.876,  0.359, -0.104,
+     0.122, -2.098, -2.025, -0.714,
+     1.614,
 ])  # fmt: skip
 # The same, fitted to the pairs in lowercase. Without capitals, names are like any other words.
 CASELESS_WEIGHTS = np.array([
@@ -34,11 +34,11 @@ CASELESS_WEIGHTS = np.array([
      1.655,
 ])  # fmt: skip
 # Of the log-odds by words, of the embeddings' log-distance, and the intercept.
-ENCODER_WEIGHTS = np.array([0.97, -0.238, -0.435])
+ENCODER_WEIGHTS = np.array([0.97, -0.239, -0.436])
 
 CERTAIN = 30.0
 """The log-odds of texts with the same words."""
-_SHORT_WORDS, _BY_RULE, _BY_MENTION = 5, 4.0, 1.0
+_SHORT_WORDS, _SWAPPED_WORDS, _ONE_LINE, _BY_RULE = 5, 2, 40, 4.0
 _LEAST_DISTANCE = 0.02
 
 
@@ -64,9 +64,8 @@ class PairsOfTexts:
 
     def features(self) -> Iterator[NDArray[Any]]:
         for weighting in WEIGHTINGS[:-1]:
-            total, covered = self._counts(weighting)
-            own, others = self._both(total - covered)
-            common = np.add(*self._both(covered))
+            own, others = self._alone(weighting)
+            common = np.add(*self._both(self._counts(weighting)[1]))
             yield np.log1p(common / 2)
             yield np.log1p(np.minimum(own, others))
             yield np.log1p(np.maximum(own, others))
@@ -76,29 +75,38 @@ class PairsOfTexts:
         return np.asarray(np.logical_or(*self._both(self._shared.has_case[self._grid.column])))
 
     def with_rules(self, odds: Floats) -> Floats:
-        """Two short texts match if one has all the other's uncommon words, and both or neither
-        is negated. If neither has an uncommon word, as with "A" and "D", all words count.
-        """
+        """`odds`, overruled where a word or two is the whole answer."""
+        odds = np.where(self._fill_one_template(), -_BY_RULE, odds)
         uncommon, _ = self._counts("uncommon")
-        has_none = np.maximum(*self._both(uncommon)) == 0
-        within = np.where(has_none, self._is_within("words"), self._is_within("uncommon"))
-        negated, _ = self._counts("negations")
-        agree = np.logical_or(*self._both(within)) & np.equal(*self._both(negated > 0))
-        odds = np.where(self._are_short(), np.where(agree, _BY_RULE, -_BY_RULE), odds)
+        most = np.maximum(*self._both(uncommon))
+        # Of two short texts, one must have all the other's uncommon words. Without any, all count.
+        within = np.where(most == 0, self._is_within("words"), self._is_within("uncommon"))
+        agree = np.logical_or(*self._both(within)) & ~self._one_is_negated()
+        odds = np.where(most <= _SHORT_WORDS, np.where(agree, _BY_RULE, -_BY_RULE), odds)
 
         similarity = self._shared.similarity
         squares = np.multiply(*self._both(self._of_row(similarity)))
         return np.where(similarity**2 >= squares * (1 - 1e-9), CERTAIN, odds)
 
-    def with_mentions(self, odds: Floats) -> Floats:
-        """`odds`, where a short row such as "tea" also matches a long column that has its words."""
-        (uncommon, _), (negations, _) = self._counts("uncommon"), self._counts("negations")
-        named = self._is_within("uncommon") & (uncommon <= _SHORT_WORDS) & (negations == 0)
-        return np.where(named & ~self._are_short(), _BY_MENTION, odds)
+    def _fill_one_template(self) -> Flags:
+        """Whether the two are alike but for a negation, or for a swapped name, number or word."""
+        words, _ = self._counts("words")
+        # A word of Japanese or Thai is several of these.
+        most_swapped = np.where(self.have_case(), _SWAPPED_WORDS, 2 * _SWAPPED_WORDS)
+        alike = np.maximum(*self._alone("words")) <= most_swapped
+        swapped = np.minimum(*self._alone("uncommon")) > 0
+        # In a long text, one other word in lowercase is more likely a synonym than an answer.
+        matters = (np.add(*self._both(words)) <= 2 * _ONE_LINE) | (
+            np.minimum(*self._alone("capitalised")) > 0
+        )
+        return np.asarray(alike & (swapped & matters | self._one_is_negated()))
 
-    def _are_short(self) -> Flags:
-        uncommon, _ = self._counts("uncommon")
-        return np.asarray(np.maximum(*self._both(uncommon)) <= _SHORT_WORDS)
+    def _one_is_negated(self) -> Flags:
+        return np.asarray(np.not_equal(*self._both(self._counts("negations")[0] > 0)))
+
+    def _alone(self, weighting: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The weight of the words that only the row has, and that only the column has."""
+        return self._both(np.subtract(*self._counts(weighting)))
 
     def _is_within(self, weighting: str) -> Flags:
         """Whether the row has such words, and the column has them all."""

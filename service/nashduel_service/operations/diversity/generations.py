@@ -38,6 +38,8 @@ from nashduel_service.schemas.generations import (
 )
 
 _CLASSES_SHOWN, _CHARACTERS_SHOWN = 8, 400
+# A prompt that kept more of its diversity than this has not collapsed.
+_MOST_KEPT = 0.8
 _COUNTED = [name for name, field in Measures.model_fields.items() if field.annotation is int]
 
 
@@ -155,7 +157,7 @@ class Generations:
         else:
             mostly_one = self._own["top_share"][prompts] > 0.5
             kept = np.where(mostly_one, level(self._own) / self._own["count"][prompts], 1)
-        rows = np.flatnonzero(kept < 1)
+        rows = np.flatnonzero(kept < _MOST_KEPT)
         names = self._batch.prompt_keys[prompts][rows]
         ids = self._batch.ids[prompts][rows]
         names = np.where(ids == np.array(None), np.where(names == np.array(None), "", names), ids)
@@ -165,6 +167,8 @@ class Generations:
     def _collapsed(self, row: int, kept: float, has_baseline: bool) -> CollapsedPrompt:
         drawn, name = self._drawn, self._batch.ids[row]
         text = drawn.sets.prompts[drawn.sets.rows.searchsorted(row)]
+        # In a chat, the earlier messages are often the same for every prompt.
+        text = text.rpartition("\nuser: ")[2]
         return CollapsedPrompt(
             id=name,
             prompt=shorten(text, _CHARACTERS_SHOWN),

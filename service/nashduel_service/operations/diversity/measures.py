@@ -15,9 +15,11 @@ from nashduel_service.data.vectors import cosine_factors
 from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.diversity.classifier import Classifier
+from nashduel_service.operations.diversity.equivalence import CERTAIN
+from nashduel_service.operations.diversity.mentions import ShortResponses
 from nashduel_service.operations.diversity.ngrams import ORDERS, Shared
 from nashduel_service.operations.diversity.sets import TextSets
-from nashduel_service.ragged import Floats, Ints, Segments
+from nashduel_service.ragged import Flags, Floats, Ints, Segments, Texts
 
 VOCABULARY = 30_522
 """That of Liu et al. (arXiv 2202.13587). There are this many to the power of n possible n-grams."""
@@ -147,5 +149,18 @@ def match(engine: Engine, sets: TextSets, responses: Ints, classifier: Classifie
         best = grid.rows.maximum(np.where(is_best, part.given_at[grid.column], -1))
         best[grid.rows.count(is_best) > 1] = -1
         order = np.lexsort((part.given_at, groups.owner))
-        found.append(best[order][~is_response[order]])
+        best, is_exact = best[order], grid.rows.maximum(odds)[order] >= CERTAIN
+        if not classifier.verdicts:
+            for own, size in zip(groups.slices(), sizes.tolist(), strict=True):
+                _read_mentions(part.texts.values[order[own]], size, best[own], is_exact[own])
+        found.append(best[~is_response[order]])
     return np.concatenate(found)
+
+
+def _read_mentions(texts: Texts, responses: int, best: Ints, is_exact: Flags) -> None:
+    """Correct `best` where a sample mentions short responses. The responses come first."""
+    short = ShortResponses(texts[:responses].tolist())
+    for index in range(responses, len(texts)) if short.phrases else ():
+        is_open = not is_exact[index] and (best[index] < 0 or best[index] in short.phrases)
+        if is_open and (named := short.named_by(texts[index])) is not None:
+            best[index] = named

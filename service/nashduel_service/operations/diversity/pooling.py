@@ -107,12 +107,14 @@ def _pooled_ballots(ranked: RankingRows, responses: Segments, classes: Ints) -> 
 
 
 def with_matched_counts(batch: Batch, matches: Ragged) -> Batch:
-    """The batch where each prompt with no policy has that of its samples, if any gave a response.
+    """The batch where each prompt with no policy has that of its samples, if most gave a response.
 
     `matches` has each prompt's samples as indices of its responses, or −1.
     """
     responses, owner = batch.responses.segments, matches.segments.owner
-    used = (matches.values >= 0) & ~batch.has(*POLICIES["policy"])[owner]
+    # The few samples that match are no guide to the many that do not.
+    mostly = 2 * matches.segments.count(matches.values >= 0) > matches.segments.lengths
+    used = (matches.values >= 0) & (mostly & ~batch.has(*POLICIES["policy"]))[owner]
     if not used.any():
         return batch
     places = responses.starts[owner[used]] + matches.values[used]

@@ -45,7 +45,7 @@ def split_words(texts: Sequence[str]) -> Words:
     >>> split_words(["It's -3.5, OK?", "你好", "..."]).lengths.tolist()
     [4, 2, 0]
     """
-    joined = " ".join(["", *texts, ""])
+    joined = "\n".join(["", *texts, ""])
     codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
     folded, kinds, capital = _tables(codes)
     places = codes.astype(np.intp)
@@ -53,6 +53,7 @@ def split_words(texts: Sequence[str]) -> Words:
     hashes = _hashes(folded.take(places), starts, ends)
     initials = capital.take(places.take(starts))
     capitalised = initials > 0
+    hashes[_option_letters(codes, starts, ends)] ^= np.uint64(_BASE)
 
     offsets = Segments(np.fromiter(map(len, texts), np.int64, len(texts)) + 1).ends
     firsts = starts.searchsorted(np.append(0, offsets))
@@ -102,7 +103,7 @@ def _tables(codes: NDArray[np.uint32]) -> tuple[Hashes, NDArray[np.uint8], NDArr
 
 
 def _bounds(codes: NDArray[np.uint32], kinds: NDArray[np.uint8]) -> tuple[Ints, Ints]:
-    """The first and the last character of each word. The codes begin and end with a space."""
+    """The first and the last character of each word. The codes begin and end with a separator."""
     signs = np.flatnonzero((codes == ord("-")) | (codes == ord(".")))
     signs = signs[_is_digit(codes[signs + 1])]
     is_minus, before = codes[signs] == ord("-"), signs - 1
@@ -119,6 +120,15 @@ def _bounds(codes: NDArray[np.uint32], kinds: NDArray[np.uint8]) -> tuple[Ints, 
         growing = growing[(spans[growing] > length) & (kinds[lasts[growing] + 1] == spans[growing])]
         lasts[growing] += 1
     return starts, lasts
+
+
+def _option_letters(codes: NDArray[np.uint32], starts: Ints, lasts: Ints) -> Ints:
+    """The words "A" and "D" of a multiple choice, which are not the article or the end of "I'd"."""
+    single = np.flatnonzero(starts == lasts)
+    places = starts[single]
+    letter, first, second = (codes.take(places + k, mode="clip") for k in range(3))
+    is_article = (first == ord(" ")) & (second >= ord("A")) & (second <= ord("z"))
+    return np.asarray(single[(letter == ord("D")) | ((letter == ord("A")) & ~is_article)])
 
 
 def _is_digit(codes: NDArray[np.uint32]) -> Flags:
