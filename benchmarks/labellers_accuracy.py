@@ -30,6 +30,7 @@ CROWDS = {
     "95/5": Crowd(groups=(0.95, 0.05)),
     "90/10, on 2,000 prompts of 2": Crowd(groups=(0.9, 0.1), prompts=2000, responses=2),
     "One population": Crowd(groups=(1,)),
+    "One population of 30, on 15 prompts": Crowd(groups=(1,), labellers=30, prompts=15),
     "70/30, labellers shuffled": Crowd(),
 }
 
