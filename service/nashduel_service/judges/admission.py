@@ -91,7 +91,9 @@ def work(scheduler: JudgeScheduler | None, options: Options) -> int:
     kinds = [member.judge.kind for member in scheduler.judge.members] if scheduler else []
     fits = sum(x.gives == "verdicts" for x in own)
     fits += kinds.count("chat") if options.calls_per_response else 0
-    return len(own) + len(kinds[1:]) + _FIT_WORK * fits
+    judges = len(own) + len(kinds)
+    # A panel that has a fitted judge may be fitted as a whole, too.
+    return max(judges - 1, 0) + _FIT_WORK * (fits + (fits > 0 and judges > 1))
 
 
 def _marked(prompts: Validated, taken: Flags) -> Validated:

@@ -21,6 +21,7 @@ from nashduel_service.judges.judge import (
     Probe,
     Query,
     UnjudgedError,
+    as_outage,
     digest,
 )
 from nashduel_service.judges.replies import Completion, NoVerdictError, from_logprobs, from_text
@@ -104,6 +105,7 @@ class ChatJudge:
         self._template, self._extra_body = template, extra_body
         extras = msgspec.json.encode(extra_body, order="sorted")
         self._identity = digest(server.url, self.name, settings.mode, extras)
+        self._probe_message = template.message(Context(PROBE[0]), *PROBE[1:])
         self._method = Probe(self._negotiate)
         # Messages up to `_whole_tokens` are known to fit. The server truncates to `_cut_tokens`.
         self._whole_tokens = 0
@@ -172,9 +174,8 @@ class ChatJudge:
         raise cause
 
     def _check(self, method: _Method) -> _Method:
-        message = self._template.message(Context(PROBE[0]), *PROBE[1:])
-        completion = self._send(message.text(method.reasoning), method)
-        _first_wins(message, completion, method)
+        completion = self._send(self._probe_message.text(method.reasoning), method)
+        _first_wins(self._probe_message, completion, method)
         self._whole_tokens = completion.tokens_read
         return method
 
@@ -208,6 +209,9 @@ class ChatJudge:
         except UpstreamError as error:
             if not _is_about_texts(error):
                 raise
+            # A vendor whose credit has run out refuses every text, and none is to blame for that.
+            with as_outage():
+                self._ask(self._probe_message)
             return False
         return True
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -119,6 +120,15 @@ class Probe(Generic[Found]):
             if self._found is None:
                 raise JudgeDownError(self._cause)
             return self._found
+
+
+@contextmanager
+def as_outage() -> Iterator[None]:
+    """For a call with the probe's texts, whose failure means that the judge is down."""
+    try:
+        yield
+    except UpstreamError as error:
+        raise JudgeDownError(error.for_sender) from None
 
 
 def digest(*parts: str | bytes) -> bytes:

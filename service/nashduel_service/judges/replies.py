@@ -16,7 +16,8 @@ _LEAST_PROBABILITY = 1e-12
 
 _END_OF_THINKING = re.compile(r"</think>|\[/THINK\]|<channel\|>|<\|message\|>")
 _START_OF_THINKING = re.compile(r"\s*(<think>|\[THINK\]|<\|channel>)")
-_EMPHASIS = str.maketrans("", "", "*`$")
+# Emphasis, and characters that have no width.
+_EMPHASIS = str.maketrans("", "", "*`$\xad\u200b\u200c\u200d\u2060\ufeff")
 # A field of a JSON object counts as a sentence.
 _SENTENCE_BREAK = re.compile(r'(?<=[.!?]) |, (?="\w+" ?:)')
 _NOUN = r"(?:response|assistant|output|option|answer)"
@@ -34,6 +35,14 @@ _STATEMENT = re.compile(
 )
 # MT-Bench's and Arena's prompts ask for this at the end of a sentence.
 _BRACKETED = re.compile(r"\[\[(?P<label>[abc])\]\](?=[.!]?$)")
+# A label with any decoration or reason, but not "a or b", and not the article in "a close call".
+_AFTER_THE_MARK = re.compile(
+    rf"""
+    [\W_]* (?: {_NOUN} \ )? (?P<label> a | b | tie ) (?! \W* (?: or | and | / ) \W* [ab] \b )
+    (?= $ | _ | \ ? [^\w\ '’] | \ (?: is\ (?:the\ )? (?:better|winner) | wins | because ) )
+    """,
+    re.VERBOSE,
+)
 _LONGEST_STATEMENT = 100
 _CHANCES = {"a": 1.0, "b": 0.0, "tie": 0.5, "c": 0.5}
 
@@ -133,10 +142,13 @@ def from_text(completion: Completion, mark: str, responses: Sequence[str]) -> fl
         responses: The two texts that were compared.
     """
     lines = _lines(_final_answer(completion))
-    marked = re.compile(rf"verdict \[?{mark}\]? ?: ?[\[(]*(?:response )?(a|b|tie)[\]).!]*$")
-    for line in reversed(lines):
-        if found := marked.search(line):
-            return _CHANCES[found[1]]
+    if marked := [
+        line.partition(mark)[2] for line in lines if re.search(rf"verdict\W*{mark}", line)
+    ]:
+        # With the mark in the reply, nothing without it counts.
+        for found in filter(None, map(_AFTER_THE_MARK.match, reversed(marked))):
+            return _CHANCES[found["label"]]
+        raise NoVerdictError("a verdict that is not A or B", detail=f"it is {quote(marked[-1])}")
 
     last = lines[-1] if lines else ""
     # A JSON object may be spread over lines.
@@ -161,8 +173,7 @@ def _final_answer(completion: Completion) -> str:
     if choice.finish_reason == "content_filter":
         return ""
     if choice.finish_reason == "length":
-        # No response is to blame for this, so none may be refused for it.
-        raise UpstreamError(
+        raise NoVerdictError(
             "a reply that ran out of tokens; raise the server's limit, or max_tokens in "
             "--judge-extra-body"
         )
@@ -182,9 +193,14 @@ def _lines(text: str) -> list[str]:
 
 
 def _holds(response: str, statement: str) -> bool:
-    lines, statement = _lines(_END_OF_THINKING.sub("\n", response)), statement.strip("# .!")
-    if len(statement) > 1:
-        return statement in " ".join(lines)
-    # Most texts have an "a" somewhere, so a bare letter must be a sentence of its own.
-    sentences = (part for line in lines for part in _SENTENCE_BREAK.split(line))
-    return any(sentence.strip("# .!") == statement for sentence in sentences)
+    """Whether a response has the statement's words and brackets, however they are spaced."""
+    lines = _lines(_END_OF_THINKING.sub("\n", response))
+    parts = re.findall(r"[a-z]+|[\[\]]", statement)
+    if len(parts) == 1:
+        # Most texts have an "a" somewhere, so a bare letter must be a sentence of its own.
+        sentences = (part for line in lines for part in _SENTENCE_BREAK.split(line))
+        return any(re.findall(r"\w+", sentence) == parts for sentence in sentences)
+    # A label that goes on into a sentence, as in "answer: a dog", is none.
+    ending = r"(?! ?[a-z0-9])" if parts[-1].isalpha() else ""
+    pattern = r"[\W_]{0,8}".join(map(re.escape, parts)) + ending
+    return bool(re.search(pattern, "\n".join(lines)))

@@ -19,6 +19,7 @@ from nashduel_service.judges.judge import (
     Probe,
     Query,
     UnjudgedError,
+    as_outage,
     digest,
 )
 from nashduel_service.judges.template import RewardTemplate, escape_control_tokens
@@ -44,6 +45,9 @@ class _Text(NamedTuple):
     def messages(self) -> list[dict[str, str]]:
         turns = zip(("user", "assistant"), self.pair, strict=True)
         return [{"role": role, "content": content} for role, content in turns]
+
+
+_PROBE_TEXTS = [_Text(Context(PROBE[0]), text) for text in PROBE[1:]]
 
 
 class RewardJudge(ABC):
@@ -89,6 +93,9 @@ class RewardJudge(ABC):
         except UpstreamError as error:
             # After a batch is refused, the scheduler sends its texts one by one.
             if error.refused_input and len(texts) == 1:
+                # No text is to blame if the server has begun to refuse them all.
+                with as_outage():
+                    self._scores(_PROBE_TEXTS[:1])
                 raise UnjudgedError(error, {texts[0].response: False}) from None
             raise
 
@@ -101,7 +108,7 @@ class RewardJudge(ABC):
         return self._scores(texts)
 
     def _check(self) -> bool:
-        good, bad = self._negotiate([_Text(Context(PROBE[0]), text) for text in PROBE[1:]])
+        good, bad = self._negotiate(_PROBE_TEXTS)
         if good == bad:
             raise UpstreamError(
                 f"two different texts both scored {good:g}, as after a softmax over one output; "

@@ -128,3 +128,20 @@ def test_a_requests_own_verdicts_get_the_same_fit(serve):
     prompts = ({"responses": ["a", "b"], "verdicts": x} for x in ([[0, 0, 1, 0.9]], []))
     for result in service.ask(*prompts, **options).json()["results"]:
         assert (result["probabilities"][0][1], result["coverage"]) == (None, 0)
+
+
+def letters_beside_a_scorer(service, quality, sign, weight):
+    rows = [[1, a, b, int(quality[a] > quality[b])] for a, b in ordered_pairs(len(quality), 0, 2)]
+    prompt = {"judge_scores": [(sign * quality).tolist()], "verdicts": rows}
+    panel = [{"name": "scores"}, {"name": "letters", "gives": "verdicts", "weight": weight}]
+    return service.result(prompt, to="rewards", objective="win_rate", panel=panel)
+
+
+def test_a_budget_keeps_a_panels_weights_and_invents_no_disagreement(serve):
+    service, random = serve(), np.random.default_rng(0)
+    for quality in (random.permutation(16) for _ in range(4)):
+        slightly_heavier = letters_beside_a_scorer(service, quality, -1, 1.15)
+        assert np.corrcoef(slightly_heavier["rewards"], quality)[0, 1] > 0.6
+        agreed = letters_beside_a_scorer(service, quality, 1, 1)
+        assert agreed["panel"] == {"disagreement": 0, "cycle": False}
+        assert [x["agreement"] for x in agreed["judges"]] == [1, 1]

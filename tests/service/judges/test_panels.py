@@ -97,6 +97,21 @@ def test_an_outage_names_its_judge_and_gives_no_rewards(panel, tables, models, p
     np.testing.assert_allclose(service.result(GROUP)["probabilities"], CYCLE)
 
 
+@pytest.mark.parametrize("name", ["safe", "chat"])
+def test_a_judge_that_begins_to_refuse_everything_is_down(panel, tables, models, server, name):
+    chat = {"url": server.url, "model": "umpire", "concurrency": 1}
+    service, failing = panel(safe=tables["safe"], chat=chat), {**models, "chat": server}[name]
+    service.result(GROUP)
+    # The cached verdicts must not pass for proof that it still works.
+    failing.screen, more = lambda _: Raw(400, b"no credit"), GROUP | {"texts": [*TEXTS, "new"]}
+    problem = service.ask(more).json()
+    assert problem["status"] == 503
+    assert f"'{name}' of the panel: status 400 Bad Request (no credit)" in problem["detail"]
+    failing.screen = lambda _: None
+    wait_for(lambda: service.ask(more).is_success)
+    assert [x["refused"] for x in service.result(more)["judges"]] == [[], []]
+
+
 def test_a_silent_judge_is_named_though_the_others_answer(serve, panel_file, tables, server):
     file = panel_file(safe=tables["safe"], slow={"url": server.url, "model": "umpire"})
     server.open.clear()

@@ -17,10 +17,16 @@ from nashduel_service.judges.fields import disqualify, for_service, with_field
 from nashduel_service.judges.queries import Judgement
 from nashduel_service.operations.common.answer import Part
 from nashduel_service.operations.common.columns import Columns
-from nashduel_service.operations.common.panel.answers import matrix_of, of_request, of_service
+from nashduel_service.operations.common.panel.answers import (
+    completed,
+    letter_share,
+    matrix_of,
+    of_request,
+    of_service,
+)
 from nashduel_service.operations.common.panel.cells import Cells
 from nashduel_service.operations.common.panel.views import describe, view_of
-from nashduel_service.ragged import Floats
+from nashduel_service.ragged import Flags, Floats
 from nashduel_service.schemas.options import Options
 from nashduel_service.schemas.prompts import JUDGEMENTS
 from nashduel_service.schemas.results import PanelSummary, Summary
@@ -66,6 +72,7 @@ def with_preferences(
 
     total, weight, views = np.zeros(len(cells.row)), np.zeros(len(own)), []
     asked, refused, fitted = np.ones(len(total), bool), np.ones(len(cells.first), bool), False
+    letters = np.zeros(len(own))
     for answers in (*of_service(judgement, own, options), *of_request(own, cells, options)):
         stated, observed = matrix_of(engine, answers, cells, judges > 1, options)
         absent, weights = answers.weights == 0, answers.weights[cells.prompt]
@@ -74,10 +81,13 @@ def with_preferences(
         asked &= observed | (weights == 0)
         refused &= answers.refused | absent[cells.responses.owner]
         fitted |= answers.one_order
+        if is_panel and answers.one_order and answers.verdicts is not None:
+            letters = np.maximum(letters, letter_share(answers.verdicts, cells))
         if is_panel:
             views.append(view_of(answers, stated, observed, cells))
     refused |= vector(own, "refused")
     p = np.where(cells.touch(refused) & ~cells.same, np.nan, total / weight[cells.prompt])
+    p = _with_weights_kept(engine, p, asked, letters * (judges > 1), cells)
 
     # Where one order has rounded to 1, the other alone has the odds of a very wide margin.
     other = p[cells.grid.mirror]
@@ -89,4 +99,22 @@ def with_preferences(
     coverage = np.nan_to_num(cells.mean(asked), nan=1) if fitted or is_panel else None
     if not is_panel:
         return Judged(judged, coverage)
-    return Judged(judged, coverage, *describe(engine, views, cells.fair(p), cells, own, taken))
+    # A fit's errors would pass for disagreement and cycles, so only the asked pairs count.
+    fair = np.where(asked, cells.fair(p), np.nan)
+    return Judged(judged, coverage, *describe(engine, views, fair, cells, own, taken))
+
+
+def _with_weights_kept(
+    engine: Engine, p: Floats, asked: Flags, letters: Floats, cells: Cells
+) -> Floats:
+    """The panel's matrices, with the pairs that were not asked taken from one fit to the rest.
+
+    A fit to few letters understates their judge's preferences, which would give it less than its
+    weight beside a reward model. On the asked pairs the weights are exact, and one fit to those
+    understates all judges alike. `letters` is how far each prompt needs that, from 0 to 1.
+    """
+    share = np.where(asked, 0, letters[cells.prompt])
+    if not share.any():
+        return p
+    together = completed(engine, np.where(asked, p, np.nan), asked, cells, 1)
+    return np.where(np.isnan(together), p, p + share * (together - p))

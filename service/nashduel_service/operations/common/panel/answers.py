@@ -15,6 +15,8 @@ from nashduel_service.operations.common.panel.cells import Cells, ratio
 from nashduel_service.ragged import Flags, Floats, Ints, spans
 from nashduel_service.schemas.options import Options, Voting
 
+_SURE_MARGIN = 0.49
+
 
 class Answers(NamedTuple):
     """One judge's answers for a batch. NaN is no answer."""
@@ -97,7 +99,7 @@ def matrix_of(
     known = ~np.isnan(stated)
     observed = known | known[cells.grid.mirror]
     if answers.one_order and not known.all():
-        stated = _completed(engine, stated, observed, cells, getattr(options, "min_verdicts", 1))
+        stated = completed(engine, stated, observed, cells, getattr(options, "min_verdicts", 1))
         observed &= ~np.isnan(stated)
     if answers.refused.any():
         loses, wins = answers.refused[cells.row], answers.refused[cells.column]
@@ -105,7 +107,7 @@ def matrix_of(
     return stated, observed
 
 
-def _completed(
+def completed(
     engine: Engine, stated: Floats, observed: Flags, cells: Cells, min_verdicts: int
 ) -> Floats:
     """The matrices with a fit's verdicts for the pairs and orders that were not asked."""
@@ -123,3 +125,9 @@ def _completed(
     # A response with too few verdicts of its own is not to look better known than it is.
     unsure = cells.touch((rivals < min_verdicts)[cells.first]) & ~observed
     return np.where(unsure, np.nan, full[cells.of(cells.row, cells.column)])
+
+
+def letter_share(verdicts: Floats, cells: Cells) -> Floats:
+    """For each prompt, the share of the verdicts with a side that are as sure as a letter."""
+    margin = np.abs(verdicts - 0.5)
+    return np.nan_to_num(cells.mean(np.where(margin > 0, margin > _SURE_MARGIN, np.nan)))
