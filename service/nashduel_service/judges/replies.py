@@ -146,8 +146,8 @@ def from_text(completion: Completion, mark: str, responses: Sequence[str]) -> fl
         line.partition(mark)[2] for line in lines if re.search(rf"verdict\W*{mark}", line)
     ]:
         # With the mark in the reply, nothing without it counts.
-        for found in filter(None, map(_AFTER_THE_MARK.match, reversed(marked))):
-            return _CHANCES[found["label"]]
+        for verdict in filter(None, map(_AFTER_THE_MARK.match, reversed(marked))):
+            return _CHANCES[verdict["label"]]
         raise NoVerdictError("a verdict that is not A or B", detail=f"it is {quote(marked[-1])}")
 
     last = lines[-1] if lines else ""
