@@ -1,7 +1,7 @@
 """Who voted: agreement, each labeller's skill and biases, groups of taste, and flags.
 
 The functions take NumPy arrays of a whole data set, and run on the host as a series of short
-kernels in float64.
+kernels.
 
 Ten labellers vote on 100 pairs. Three of them want the opposite of the rest, and one tosses a coin:
 

@@ -139,7 +139,7 @@ def _one_group(votes: Votes, responses: int, counted: Any) -> Crowd:
     order = np.argsort(-np.bincount(votes.labeller, votes.weight, k) * counted, kind="stable")
     shares, typical = np.array([0.9, 0, 0.1]), np.array([1.0, 0, 0])
     start: list[Any] = [
-        np.zeros((responses, 2, FOLDS + 1)),
+        np.zeros((responses, 2, FOLDS + 1), np.float32),
         np.eye(2),
         np.tile(shares[:, None], k),
         np.tile(typical[:, None, None], (3, k)),

@@ -53,6 +53,7 @@ class Crowd(NamedTuple):
 
     Attributes:
         rewards: Shape (n, g, 8). Each group's rewards without each of seven folds, then with all.
+            They are most of the memory, so they are in float32.
         stacking: Shape (g, g). A row combines all groups' rewards into one group's predictions.
         membership: Shape (g + 1, k). The probability that a labeller is in a class.
         traits: Shape (3, g + 1, k). A labeller's skill, side bias and length bias, if in a class.
@@ -189,7 +190,7 @@ def of_labellers(values: Float[Array, "*axes k"], votes: Votes) -> Float[Array, 
 def _gaps(votes: Votes, crowd: Crowd, without: Array) -> Float[Array, "g v"]:
     by_group = crowd.rewards.at
     a, b = (by_group[x, :, without].get(mode="promise_in_bounds") for x in (votes.a, votes.b))
-    return (a - b).T
+    return (a - b).T.astype(crowd.stacking.dtype)
 
 
 def _stack(crowd: Crowd, gaps: Float[Array, "g v"]) -> Float[Array, "g v"]:
@@ -219,9 +220,9 @@ def _sum_votes(votes: Votes, crowd: Crowd, held_out: Array) -> _Sums:
 
         # The rewards: each fold's votes pull on every fit but the one that leaves it out.
         gaps = take(crowd.rewards, window.a) - take(crowd.rewards, window.b)
-        slope, offset, weight = (x.T[..., None] for x in (skill[:-1], bias[:-1], member))
-        weight *= window.weight[:, None, None]
-        pull = weight * slope * (window.share[:, None, None] - sigmoid(slope * gaps + offset))
+        columns = skill[:-1], bias[:-1], member * window.weight, window.share[None]
+        slope, offset, weight, share = (x.T[..., None].astype(gaps.dtype) for x in columns)
+        pull = weight * slope * (share - sigmoid(slope * gaps + offset))
         pull *= own_fold[:, None, None] != jnp.arange(FOLDS + 1)
         gradient = add_at(add_at(sums.reward_gradient, window.a, pull), window.b, -pull)
         curvature, bound = sums.reward_curvature, (_CURVATURE * weight * slope**2)[..., 0]
@@ -249,14 +250,14 @@ def _sum_votes(votes: Votes, crowd: Crowd, held_out: Array) -> _Sums:
             sums.stacking_curvature + ((weight * p * (1 - p)) @ outer.T).reshape((groups,) * 3),
         )
 
-    shapes = (
-        crowd.rewards.shape,
-        (responses * (FOLDS + 1), groups),
-        (len(crowd.fold), 10, groups + 1),
-        (groups,) * 2,
-        (groups,) * 3,
+    zeros = _Sums(
+        jnp.zeros_like(crowd.rewards),
+        jnp.zeros((responses * (FOLDS + 1), groups), crowd.rewards.dtype),
+        jnp.zeros((len(crowd.fold), 10, groups + 1)),
+        jnp.zeros((groups,) * 2),
+        jnp.zeros((groups,) * 3),
     )
-    return fold(add, _Sums(*map(jnp.zeros, shapes)), votes)
+    return fold(add, zeros, votes)
 
 
 def _precisions(groups: int) -> Any:

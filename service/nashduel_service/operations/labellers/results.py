@@ -189,7 +189,7 @@ def describe(study: Study, judges: list[JudgeScore], options: LabellersOptions) 
 def _dividing_prompts(study: Study) -> Iterator[DividingPrompt]:
     """From each group's own rewards. Its predictions would show splits that nobody voted on."""
     table, rows = study.table, study.table.rows
-    rewards = study.fitted.crowd.rewards[:, study.by_size, -1]
+    rewards = study.fitted.crowd.rewards[:, study.by_size, -1].astype(float)
     gaps = rewards[rows.a] - rewards[rows.b]
     split = np.minimum(gaps.max(axis=1), -gaps.min(axis=1)).round(6)
     clear = (split > np.log(_LEAST_PREFERENCE / (1 - _LEAST_PREFERENCE))).nonzero()[0]
