@@ -25,6 +25,7 @@ from nashduel._core.arithmetic import apply, column_sums, matmul
 from nashduel._core.batching import diagonal, materialise, pairs_of
 from nashduel._core.kernel import kernel
 from nashduel._core.linalg import conjugate_gradients, invert_definite
+from nashduel._core.pairs import differences, laplacian, variance_of_differences
 from nashduel._preferences import FILLED_TIE
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def _posterior(
     valid &= jnp.isfinite(means + ranking_size).all(axis=0)
     precision = jnp.where(valid, spread, 1)[None] ** -2
     sides, means = Sides.of(wins), jnp.where(valid[None], means, 0)
-    dependence = _dependence(sides, ranking_size)
+    dependence = dependence_of_rankings(sides, ranking_size)
 
     def mode_with(in_full: Array) -> _Mode:
         weight = jnp.where(in_full, 1 / dependence, lax.rsqrt(dependence))
@@ -160,7 +161,9 @@ def _posterior(
     mode, cautious = (batching.tree_map(itemgetter(index), modes) for index in (0, -1))
 
     # The mean of σ(x) for a normal x is close to σ(mean / √(1 + π·variance / 8)) (MacKay, 1992).
-    variance = mode.slack**2 * _of_differences(mode.covariance) + PAIR_SPREAD**2 * mode.slack
+    variance = (
+        mode.slack**2 * variance_of_differences(mode.covariance) + PAIR_SPREAD**2 * mode.slack
+    )
     pairs = pairs_of(mask)
     log_odds = mode.log_odds * lax.rsqrt(1 + math.pi / 8 * variance)
     log_odds = materialise(lambda: jnp.where(pairs, log_odds, 0))
@@ -177,7 +180,7 @@ def _posterior(
     sure = None
     if uncertainty:
         centre, covariance = _true_rewards(cautious, log_odds, rewards, mask)
-        sure = _summarise(centre, _of_differences(covariance), mask)
+        sure = _summarise(centre, variance_of_differences(covariance), mask)
     # A Nash policy would treat the rounding error of a tie as a majority.
     p = jnp.where(jnp.abs(p - 0.5) <= FILLED_TIE, 0.5, p)
     numbers = p, rewards, target, sure
@@ -186,7 +189,7 @@ def _posterior(
     return Posterior(p, rewards, target, valid & modes.converged.all(axis=0) & fitted, sure)
 
 
-def _dependence(sides: Sides, size: Float[Array, "n b"]) -> Float[Array, "n n b"]:
+def dependence_of_rankings(sides: Sides, size: Float[Array, "n b"]) -> Float[Array, "n n b"]:
     """How many votes from rankings tell as much about a pair as one independent vote does.
 
     Under Plackett–Luce, a response that loses a share b of its pairs has about 1 + (size − 2) ·
@@ -222,24 +225,24 @@ def _find_mode(sides: Sides, means: Float[Array, "n b"], precision: Float[Array,
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rewards, log_odds, _ = state
-        effects = log_odds - _differences(rewards)
+        effects = log_odds - differences(rewards)
         gradient, curvature, slack = materialise(lambda: derivatives(log_odds))
         weights = curvature * slack
         # The flows are antisymmetric, so a column's sum is minus its row's.
         pull = precision * (means - rewards) - column_sums(slack * gradient + weights * effects)
         degree = column_sums(weights) + precision
         direction, _ = conjugate_gradients(weights, degree, pull, tolerance**0.75, far=1e-2)
-        change = slack * (_differences(direction) + PAIR_SPREAD**2 * gradient - effects)
+        change = slack * (differences(direction) + PAIR_SPREAD**2 * gradient - effects)
         size = jnp.abs(jnp.where(votes > 0, change, 0)).max(axis=0).max(axis=0)
         part = newton.damping(size)
         return rewards + part[None] * direction, log_odds + part[None, None] * change, size
 
-    start = means, _differences(means), jnp.full_like(means[0], jnp.inf)
+    start = means, differences(means), jnp.full_like(means[0], jnp.inf)
     _, log_odds, size = batching.iterate(
         step, start, lambda state: ~(state[2] > tolerance), newton.MAX_STEPS
     )
     _, curvature, slack = derivatives(log_odds)
-    hessian = _laplacian(curvature * slack) + jnp.where(diagonal(len(means)), precision[None], 0)
+    hessian = laplacian(curvature * slack) + jnp.where(diagonal(len(means)), precision[None], 0)
     return _Mode(log_odds, invert_definite(hessian), slack, size <= tolerance)
 
 
@@ -256,10 +259,10 @@ def _true_rewards(
     weights = jnp.where(pairs_of(mask), jnp.maximum(p * q, 1e-3), 0)
     # Rewards are defined up to a constant; adding one to the matrix picks a solution.
     anchor = jnp.where(mask[:, None] & mask[None], 1e-2, diagonal(len(mask))).astype(p.dtype)
-    solver = invert_definite(_laplacian(weights) + anchor)
-    through_rewards = _laplacian(weights * mode.slack)
+    solver = invert_definite(laplacian(weights) + anchor)
+    through_rewards = laplacian(weights * mode.slack)
     flows = matmul(matmul(through_rewards, mode.covariance), through_rewards)
-    flows += _laplacian(weights**2 * PAIR_SPREAD**2 * mode.slack)
+    flows += laplacian(weights**2 * PAIR_SPREAD**2 * mode.slack)
     centre = rewards + apply(solver, column_sums(weights * (log_odds - mode.log_odds)))
     return centre, matmul(matmul(solver, flows), solver)
 
@@ -301,7 +304,7 @@ def _chance_best(
     sampling, this gives the same answer for any order of the responses.
     """
     rivals, dtype = pairs_of(mask), rewards.dtype
-    lead = -_differences(rewards)  # column i holds the leads of i
+    lead = -differences(rewards)  # column i holds the leads of i
     # The fit attends most to the strongest rivals, which decide the answer.
     attention = jnp.where(mask, jax.nn.softmax(rewards, axis=0, where=mask) + 1e-3, 0)
     attention /= attention.sum(axis=0, keepdims=True)
@@ -309,7 +312,7 @@ def _chance_best(
     typical = column_sums(of_rival * variance)
     rest = 1 - of_rival - own
     # The mean covariance of one lead with the other leads of the same response.
-    shared = variance + (_differences(-typical) + (own - of_rival) * variance) / rest
+    shared = variance + (differences(-typical) + (own - of_rival) * variance) / rest
     shared = jnp.where(rivals & (rest > 1e-4), jnp.maximum(shared / 2, 0), 0)
     scale = column_sums(of_rival * rest * shared) / column_sums(
         jnp.where(rivals, of_rival * rest, 0)
@@ -349,17 +352,3 @@ def _chances(log_odds: Array) -> tuple[Array, Array]:
     larger = 1 / (1 + odds)
     ahead = log_odds >= 0
     return jnp.where(ahead, larger, odds * larger), jnp.where(ahead, odds * larger, larger)
-
-
-def _differences(values: Float[Array, "n b"]) -> Float[Array, "n n b"]:
-    return values[:, None] - values[None]
-
-
-def _of_differences(covariance: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
-    """The variance of xᵢ − xⱼ, given the covariance of x."""
-    own = column_sums(jnp.where(diagonal(len(covariance)), covariance, 0))
-    return own[:, None] + own[None] - covariance - batching.transpose(covariance)
-
-
-def _laplacian(weights: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
-    return jnp.where(diagonal(len(weights)), column_sums(weights)[None], -weights)

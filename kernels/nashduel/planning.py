@@ -27,8 +27,9 @@ from nashduel._core.arithmetic import apply, argmax, column_sums, matmul
 from nashduel._core.batching import diagonal, pairs_of, positions, take, transpose
 from nashduel._core.kernel import kernel
 from nashduel._core.linalg import invert_definite
+from nashduel._core.pairs import differences, laplacian, variance_of_differences
 from nashduel._core.prompts import Argument, Prompts
-from nashduel._posterior import PAIR_SPREAD, _dependence, _differences, _laplacian, _of_differences
+from nashduel._posterior import PAIR_SPREAD, dependence_of_rankings
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -178,14 +179,16 @@ class _Model(NamedTuple):
     def of(cls, p: Array, wins: Array, mask: Array, spread: Array, size: Array) -> _Model:
         pairs = pairs_of(mask)
         sides = Sides.of(jnp.where(pairs, wins, 0))
-        votes = (sides.wins + sides.losses) / _dependence(sides, jnp.where(mask, size, 2))
+        votes = (sides.wins + sides.losses) / dependence_of_rankings(
+            sides, jnp.where(mask, size, 2)
+        )
         per_vote = jnp.where(pairs, p * transpose(p), 0)
         return cls(pairs, per_vote, votes * per_vote, spread**-2)
 
     def covariance(self, information: Float[Array, "n n b"]) -> Float[Array, "n n b"]:
         """Of the rewards, given this information on each pair."""
         prior = jnp.where(diagonal(len(information)), self.precision[None, None], 0)
-        return invert_definite(_laplacian(information * _slack(information)) + prior)
+        return invert_definite(laplacian(information * _slack(information)) + prior)
 
 
 def _slack(information: Array) -> Array:
@@ -232,13 +235,16 @@ def _next_pairs(
     )
     importance = jnp.where(model.pairs, focus[:, None] * focus[None], 0)
     if for_winner:
-        importance *= lax.rsqrt(_variance(_slack(model.information), _of_differences(now)))
+        importance *= lax.rsqrt(_variance(_slack(model.information), variance_of_differences(now)))
     upper = model.pairs & (index[:, None] < index[None])
 
     def gains(design: _Design) -> Array:
-        slack, variance = _slack(information(design.planned)), _of_differences(design.covariance)
+        slack, variance = (
+            _slack(information(design.planned)),
+            variance_of_differences(design.covariance),
+        )
         # Σ ρ Cov(d, the pair's log-odds)², less the factor slack².
-        shared = _of_differences(design.reach)
+        shared = variance_of_differences(design.reach)
         if for_winner:
             shared += importance * _PAIR_VARIANCE * (2 * slack * variance + _PAIR_VARIANCE)
         gain = slack**2 * shared / (1 / model.per_vote + _variance(slack, variance)) / 2
@@ -276,7 +282,7 @@ def _next_pairs(
         )
 
     weights = importance * _slack(information(planned)) ** 2 if for_winner else importance
-    reach = matmul(matmul(covariance, _laplacian(weights)), covariance)
+    reach = matmul(matmul(covariance, laplacian(weights)), covariance)
     none = jnp.zeros((steps, p.shape[-1]), jnp.int32)
     start = _Design(planned, covariance, reach, NextPairs(none, none, none.astype(p.dtype)))
     return control.fori_loop(0, count, step, start).chosen
@@ -312,6 +318,6 @@ def _draw(
     rewards = apply(covariance, own / spread[None] + column_sums(flows))
     effects = jnp.sqrt(_PAIR_VARIANCE * slack) * antisymmetric(index[:, None] > index[None])
     # `p` is the mean of a sigmoid, which lies nearer to ½ than the sigmoid of the mean.
-    stretch = jnp.sqrt(1 + math.pi / 8 * _variance(slack, _of_differences(covariance)))
+    stretch = jnp.sqrt(1 + math.pi / 8 * _variance(slack, variance_of_differences(covariance)))
     centre = stretch * (jnp.log(p) - jnp.log(transpose(p)))
-    return jnp.where(model.pairs, sigmoid(centre + slack * _differences(rewards) + effects), 0.5)
+    return jnp.where(model.pairs, sigmoid(centre + slack * differences(rewards) + effects), 0.5)
