@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from peft import LoraConfig
 
-from nashduel_service.integrations.fixed_reference import FixedReferenceReward, Sample
 from nashduel_service.integrations.trl import GroupReward
 from slow import drinks
 from slow.drinks import NASH, SPLIT, TAU, share
@@ -80,10 +79,9 @@ def test_the_win_rate_without_a_penalty_follows_the_majority(model, client, kind
     assert_collapses(tiny.trainer_for(kind, model, reward, max_steps=700))
 
 
-def test_a_plain_reward_collapses(model, client):
-    def score(prompts, completions, **_):
-        """The reward model's own score, which is the log-odds against any one response."""
-        samples = map(Sample, prompts, completions, [drinks.ANSWERS[1]] * len(prompts))
-        return [math.log(p / (1 - p)) for p in FixedReferenceReward(client).many(samples)]
+def test_a_plain_reward_collapses(model):
+    def score(completions, **_):
+        """Exact. With the trained judge, it can collapse onto any string that it overrates."""
+        return drinks.SIXTY_FORTY.function(completions)
 
     assert_collapses(tiny.trainer_for("grpo", model, score, max_steps=700))
