@@ -42,7 +42,7 @@ def test_docstrings(module):
 def test_every_exception_is_in_use_and_every_slow_target_follows_its_steps():
     assert {step.pattern for page in PAGES for step in steps(page)} == {None, *NEVER, *SLOW}
     checks = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/slow/**/check_*.py"))
-    assert set(re.findall(r'follow\("([\w-]+)"', checks)) == set(SLOW.values())
+    assert set(re.findall(r'(?:follow|pages)\("([\w-]+)"', checks)) == set(SLOW.values())
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,15 @@ def test_a_minority_is_a_group_and_the_careless_are_flagged():
         assert rows[truth].is_between(rows[f"{trait}_lower"], rows[f"{trait}_upper"]).mean() > 0.88
 
 
+def test_a_minority_whose_members_seldom_meet_is_not_flagged():
+    crowd = Crowd(groups=(0.9, 0.1), prompts=3000, responses=2)
+    for seed in range(3):
+        votes, truth = crowd.draw(seed)
+        people = service.labellers(votes).results.join(truth, "name")
+        assert set(people.filter(status="flagged")["kind"]) == {"side_bias"}
+        assert "1" in people.filter(status="unexplained")["kind"]
+
+
 def test_the_example_has_a_minority_and_two_careless_labellers(answer):
     assert {x.name for x in answer.labellers if x.group == 1} == MINORITY
     assert {x.name: x.flags for x in answer.labellers[:2]} == {

@@ -219,7 +219,7 @@ def test_the_command_line_gives_the_same_finding(nashduel, post, save):
     path = save("a,b,wins_a,wins_b\nx,y,40,10\ny,z,40,10\nz,x,40,10\n")
     test = nashduel("analyze", path, "--misfit", "--json").json()["summary"]["misfit"]
     assert test == post(CYCLIC, misfit=True)["summary"]["misfit"]
-    assert "Noise alone" in nashduel("analyze", path, "--misfit").out
+    assert "Chance alone" in nashduel("analyze", path, "--misfit").out
 
 
 def test_forms_mix_and_unranked_responses_can_tie_for_last(post):

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 # 0.13 for standard normal rewards.
 _ANY_TASTE, _FEW_SUSPECTS = 0.3, 3
 _SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.8])[:, None, None]
-_CORRELATIONS = np.array([0.08, 0.13, 0.2])[:, None]
+_USUAL = 0.13
+_CORRELATIONS = np.array([0.08, _USUAL, 0.2])[:, None]
 # Every subset of this many of the likeliest suspects is weighed.
 _SHORTLIST = 15
 
@@ -42,15 +43,19 @@ class _Products(NamedTuple):
         """The log likelihood ratio for this correlation against none."""
         return (self.total - self.variance * 2 * correlation) * 4 * correlation
 
+    def expected_evidence(self, correlation: float) -> Array:
+        return self.variance * 8 * correlation**2
+
 
 @broadcasting
 def chance_of_taste(
     votes: Votes, cells: Int[Array, "2 v"], crowd: Crowd, suspect: Bool[Array, " k"]
-) -> Float[Array, " k"]:
-    """The probability that each suspect votes by a taste, and not at random.
+) -> tuple[Float[Array, " k"], Float[Array, " k"]]:
+    """The probability that each suspect votes by a taste, and how well the votes could show it.
 
-    It is the greater of two. A large minority shows in its members' agreement with all the other
-    suspects. A few people are lost in that sum, and show as a subset whose every pair agrees.
+    The probability is the greater of two. A large minority shows in its members' agreement with
+    all the other suspects. A few people are lost in that sum, and show as a subset whose every pair
+    agrees. The second result is the evidence to expect, in nats, if half of them had a taste.
 
     Args:
         votes: The suspects' alone.
@@ -78,7 +83,8 @@ def chance_of_taste(
     alone = weight * (votes.weight == 1)
     others = net_wins(cells, cells.size, alone[:, None]) - 2 * (alone * residual)[:, None]
     # Each product of a labeller's own two votes is counted from both ends.
-    own = products(others, alone).evidence(_CORRELATIONS) / 2
+    repeated = products(others, alone)
+    own = repeated.evidence(_CORRELATIONS) / 2
 
     everyone = net_wins(responses, len(crowd.rewards), weight[:, None])
     shared = products(everyone - net_wins(cells, cells.size, weight[:, None]), weight)
@@ -94,7 +100,8 @@ def chance_of_taste(
     )
     pairwise = _Products(*(x[:, shortlist] for x in products(by_each, weight)))
     among_few = _weigh_subsets(own[:, shortlist], pairwise, suspect[shortlist], suspect.sum())
-    return among_all.at[shortlist].max(among_few)
+    expected = repeated.expected_evidence(_USUAL) / 2 + shared.expected_evidence(_USUAL / 2)
+    return among_all.at[shortlist].max(among_few), expected[0]
 
 
 def _weigh_subsets(

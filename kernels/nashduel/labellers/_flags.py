@@ -20,6 +20,8 @@ _MOST_DOUBT = np.array([[0.4], [0.1], [0.1]])
 _MOST_TASTE = 0.1
 # And less still once some suspect probably has a taste, since the rest may then share it.
 _MOST_TASTE_IN_A_MINORITY = 0.02
+# Where suspects share too few responses for a taste to show, its absence proves nothing. In nats.
+_LEAST_EXPECTED_EVIDENCE = 0.85
 # A bias may be a taste if this many share it, and they are attentive or this share of the crowd.
 _CAMP_SHARE, _CAMP_SIZE = 0.15, 3
 _LEAST_PADDING = 2**12
@@ -97,8 +99,9 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     spared[SIDE] = fixed_sides & _in_a_camp(side, skill, voters)
     spared[LENGTH] = _in_a_camp(length, skill, voters)
     if (suspect[SKILL] & voters).any():
-        taste = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call)
+        taste, could_show = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call)
         spared[SKILL] = taste > (_MOST_TASTE_IN_A_MINORITY if taste.max() > 0.5 else _MOST_TASTE)
+        spared[SKILL] |= could_show < _LEAST_EXPECTED_EVIDENCE
     spared &= suspect & voters
 
     flags = discoveries(np.where(suspect & voters & ~spared, doubt, np.nan))
