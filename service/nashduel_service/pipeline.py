@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,7 +39,7 @@ from nashduel_service.operations.common.answer import Answer, Part
 from nashduel_service.operations.common.operation import Operation, WholeOperation
 from nashduel_service.operations.common.panel import with_preferences
 from nashduel_service.operations.common.prior import with_learned_prior
-from nashduel_service.operations.labellers import find_flagged
+from nashduel_service.operations.labellers import cost_of_study, find_flagged
 from nashduel_service.ragged import Segments
 from nashduel_service.schemas.options import Options, Parameters
 from nashduel_service.schemas.results import Summary
@@ -140,8 +141,7 @@ def costs(job: Job, batch: Batch, requests: Segments) -> list[Cost]:
         judge_calls = judging.calls(job.judge, batch, options)
     found = costs_of(batch, requests, work, drawn_bytes, judge_calls)
     if own := operation.own_cost(batch, options):
-        cells, calls = (np.bincount(requests.owner, x, len(requests)).tolist() for x in own)
-        found = [x + Cost(n, judge_calls=k) for x, n, k in zip(found, cells, calls, strict=True)]
+        found = [x + own.of(rows) for x, rows in zip(found, requests.slices(), strict=True)]
     return found
 
 
@@ -151,7 +151,7 @@ def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -
         options: Any = job.options
         if options.drop_flagged and job.limits:  # a file has been read without them
             whole = Validated.concatenate(list(chunks))
-            whole, dropped = _drop_flagged(job.engine, whole, options, job.limits)
+            whole, dropped = _drop_flagged(job.engine, whole, options)
             job, chunks = replace(job, dropped_labellers=dropped), [whole]
         if job.learns_prior:
             # A file may be a pipe, so it is read once and its chunks wait on disk.
@@ -180,21 +180,23 @@ def run_whole(
 
     `read` gives validated prompts, a table that is already pooled, or None if there is no input.
     """
-    data, dropped = read(), None
+    data, dropped, cost = read(), None, Cost()
     if isinstance(data, Validated) and operation.pool:
         if limits:
-            (counting,) = costs_of(data.batch, Segments.whole(len(data.batch)))
-            counting.check(limits)
-            yield counting
-            if getattr(options, "drop_flagged", False):
-                data, dropped = _drop_flagged(engine, data, options, limits)
+            (cost,) = costs_of(data.batch, Segments.whole(len(data.batch)))
+            cost.check(limits)
+            drops_flagged = getattr(options, "drop_flagged", False)
+            if drops_flagged or operation.studies_labellers:
+                cost += cost_of_study(options, data.batch, limits)
+            yield cost
+            if drops_flagged:
+                data, dropped = _drop_flagged(engine, data, options)
                 data = operation.after_dropping(options, data, dropped)
         data = operation.pool(options, data)
     if limits:
-        items = len(getattr(data, "names", ()))
-        cost = Cost(cells=operation.cost(options, data, limits.matrix_cells), responses=items)
-        cost.check(limits, field=None)
-        yield cost
+        solving = operation.cost(options, data, limits)
+        solving.check(limits, field=None)
+        yield max(solving, cost, key=attrgetter("memory"))
     with doing("Solving"):
         result = operation.run(engine, options, data)
     yield result if dropped is None else result.model_copy(update={"dropped_labellers": dropped})
@@ -212,11 +214,9 @@ def blocking(steps: Steps, progress: Callable[[float], None] = lambda _: None) -
                 yield step
 
 
-def _drop_flagged(
-    engine: Engine, prompts: Validated, options: Any, limits: Limits
-) -> tuple[Validated, list[str]]:
+def _drop_flagged(engine: Engine, prompts: Validated, options: Any) -> tuple[Validated, list[str]]:
     """A request's prompts without the flagged labellers' votes, and those labellers' names."""
-    names = find_flagged(engine, prompts, options.unranked, limits.matrix_cells)
+    names = find_flagged(engine, prompts, options.unranked)
     return prompts._replace(batch=without_labellers(prompts.batch, names)), names
 
 
@@ -280,6 +280,8 @@ def _check_limits(
         for prompts in chunks:
             (cost,) = costs(job, prompts.batch, Segments.whole(len(prompts.batch)))
             total += replace(cost, values=prompts.batch.values)
+            if job.options.drop_flagged:
+                total += cost_of_study(job.options, prompts.batch, limits)
             total.check(limits)
             if job.held_whole_for:
                 held += Held.of(prompts.batch, job.options.unranked)

@@ -238,3 +238,13 @@ def test_the_side_biases_of_five_judges_are_found(public_data):
     assert by_name["bard"].flags == by_name["claude"].flags == ["side_bias"]
     assert by_name["bard"].side_bias_lower > 1
     assert by_name["claude"].side_bias_upper < -0.5
+
+
+@pytest.mark.parametrize("endpoint", ["labellers", "analyze", "leaderboard"])
+def test_too_many_pairs_are_refused_before_they_are_listed(client, endpoint, monkeypatch):
+    monkeypatch.delattr("nashduel_service.operations.labellers.crowd_table")
+    prompt = {"rankings": [list(range(100))] * 400, "labellers": list(range(400))}
+    options = {} if endpoint == "labellers" else {"drop_flagged": True}
+    answer = client.post(f"/v1/{endpoint}", json={"prompts": [prompt], **options})
+    assert answer.status_code == 422
+    assert "1,980,000 votes on pairs" in answer.json()["detail"]

@@ -21,6 +21,7 @@ from nashduel_service.operations.leaderboard import LEADERBOARD
 from nashduel_service.operations.leaderboard.lottery import _solve_by_double_oracle
 from nashduel_service.operations.leaderboard.table import build_design
 from nashduel_service.schemas.leaderboard import MAX_COVARIATES, LeaderboardOptions
+from nashduel_service.schemas.settings import Limits
 
 RANKINGS = {"rankings": [list("abc"), list("abc"), list("cba")]}
 
@@ -371,7 +372,7 @@ def test_a_bootstrap_beyond_the_limit_names_resamples(client):
 def test_a_limit_that_no_bootstrap_meets_names_another_remedy(limit, remedy):
     options = LEADERBOARD.options.parse({"intervals": "bootstrap"})
     with pytest.raises(InputError, match=remedy):
-        LEADERBOARD.cost(options, Pool(np.array(list("abc"))), limit)
+        LEADERBOARD.cost(options, Pool(np.array(list("abc"))), Limits(matrix_cells=limit))
 
 
 @pytest.mark.parametrize(

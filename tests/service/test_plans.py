@@ -327,3 +327,15 @@ def test_refusals(client, save):
         assert message in response.text
     with pytest.raises(InputError, match=r"'result' is not used.*votes"):
         plan(save("prompt,a,b,result\np,x,y,a\n"), budget=1)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        {"responses": ["a" * 10_000, "b" * 10_000]},
+        {"rankings": [["a", "b"]] * 1000, "labellers": list(range(1000))},
+    ],
+)
+def test_an_answer_too_large_to_hold_is_refused(client, prompt):
+    answer = client.post("/v1/plans", json={"prompts": [prompt], "budget": 10_000})
+    assert (answer.status_code, answer.json()["field"]) == (422, "budget")

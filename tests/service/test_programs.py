@@ -8,6 +8,7 @@ import threading
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -248,3 +249,24 @@ def test_a_wide_program_stops_in_the_middle_of_its_loop(new_engine, monkeypatch,
     np.testing.assert_array_equal(engine.call_batched(count_to, x, 7.0), x + 7)
     assert engine.programs.compilations == 1
     assert not caplog.records
+
+
+def test_a_queued_compilation_is_dropped_once_its_callers_have_left(tmp_path):
+    programs, signature = (
+        Programs(DiskCache(tmp_path)),
+        split_call(power, [np.ones(3)], {}, HOST, False)[0],
+    )
+    token = abandoned.set(lambda: True)
+    try:
+        with pytest.raises(AbandonedError):
+            programs.start(signature).executable.result()
+    finally:
+        abandoned.reset(token)
+    assert programs.compilations == 0
+    programs.start(signature).wait()
+    assert programs.compilations == 1
+
+
+def test_a_callers_debugging_settings_do_not_reach_the_kernels(new_engine):
+    with jax.debug_nans(True), jax.disable_jit(True), jax.transfer_guard("disallow"):
+        assert np.isnan(new_engine().call(power, np.array([-1.0]), 0.5)["power"]).all()

@@ -72,6 +72,15 @@ def requests():
     texts = [" ".join(f"w{x}" for x in random.integers(30_000, size=200)) for _ in range(2000)]
     yield "diversity, most samples", partial(cut, "diversity", [{"texts": texts[:8]}] * 5000)
     yield "diversity, widest samples", partial(cut, "diversity", [{"texts": texts}] * 8)
+    yield "diversity, longest samples", request("diversity", [{"texts": ["a b " * 2**18] * 8}] * 7)
+    judges = [{"name": str(number)} for number in range(32)]
+    scored = [{"judge_scores": random.integers(9, size=(32, 1000)).tolist()}] * 32
+    yield (
+        "rewards, largest panel",
+        partial(cut, "rewards", scored, panel=judges, objective="win_rate"),
+    )
+    named = [{"responses": ["a" * 6000, "b" * 6000]}]
+    yield "plans, longest answer", request("plans", named, budget=10_000)
     crowd = [
         {"rankings": ranked(random, 8, 10)["rankings"], "labellers": people.tolist()}
         for people in random.integers(10_000, size=(5000, 10))

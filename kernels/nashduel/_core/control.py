@@ -20,12 +20,15 @@ from jax.typing import ArrayLike
 
 State = TypeVar("State")
 
+# A counted loop often has one step for each response, and each takes about a millisecond.
+_STEPS_A_CHECK = 64
+
 _varying = jax.make_user_context(default_value=frozenset())
 _check = jax.make_user_context(default_value=None)
 
 
 def checking(check: Callable[[Array], Array]) -> AbstractContextManager[Any]:
-    """Trace kernels so that they call `check` at each step of a loop and after each factorisation.
+    """Trace kernels so that they call `check` during their loops and after each factorisation.
 
     Args:
         check: Takes a boolean scalar, which only fixes when it runs, and returns true. It stops
@@ -40,7 +43,7 @@ def checking(check: Callable[[Array], Array]) -> AbstractContextManager[Any]:
 
 def stop_point(tree: State) -> State:
     """`tree`, unchanged. Under `checking`, the check runs between its computation and its use."""
-    if not _check.value:
+    if not (_check.value and jax.tree.leaves(tree)):
         return tree
     go_on = _check.value(jax.tree.leaves(tree)[0].ravel()[0] == 0)
     same: State = jax.tree.map(lambda x: jnp.where(go_on, x, jnp.zeros_like(x)), tree)
@@ -67,14 +70,19 @@ def fori_loop(
     state: State,
     **options: Any,
 ) -> State:
-    last: State = lax.fori_loop(start, stop, lambda i, x: vary(step(i, x)), vary(state), **options)
+    def checked(i: Array, state: State) -> State:
+        if _check.value:
+            i = lax.cond(i % _STEPS_A_CHECK == 0, stop_point, lambda i: i, i)
+        return vary(step(i, state))
+
+    last: State = lax.fori_loop(start, stop, checked, vary(state), **options)
     return last
 
 
 def scan(
     step: Callable[[State, Any], tuple[State, Any]], state: State, xs: Any = None, **options: Any
 ) -> tuple[State, Any]:
-    return lax.scan(lambda state, x: vary(step(state, x)), vary(state), xs, **options)
+    return lax.scan(lambda state, x: vary(step(state, stop_point(x))), vary(state), xs, **options)
 
 
 def cond(

@@ -66,9 +66,8 @@ def operation_intake(
         def steps() -> pipeline.Steps:
             yield from pipeline.run(job, *chunks())
 
-        # Learning a prior or finding careless labellers can take seconds, however small the body.
-        slow = job.learns_prior or job.options.drop_flagged
-        pool = "large" if slow else _pool_by_size(size)
+        # Learning a prior can take seconds, however small the request.
+        pool = "large" if job.learns_prior else _pool_by_size(size)
         reply, size = partial(join_answers, writer), size + _RESULT_BYTES * count
         return PipelineTask(admission, steps(), reply, pool, size, job.kernel_key)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.ragged import Ints, Segments, equal_segments
+from nashduel_service.ragged import Floats, Ints, Segments, equal_segments
 from nashduel_service.schemas.options import Unranked
 from nashduel_service.schemas.settings import Limits
 
@@ -38,20 +39,23 @@ class Cost:
     judge_calls: float = 0
     values: int = 0
     """The names, numbers and votes that the parsed prompts hold in memory."""
+    scratch_bytes: float = 0
+    """What the costliest prompt takes beside its matrices, as to count a long text's words."""
 
     def __add__(self, other: Cost) -> Cost:
         responses = max(self.responses, other.responses)
         cells, pairs = self.cells + other.cells, self.pairs + other.pairs
         drawn_bytes = self.drawn_bytes + other.drawn_bytes
         judged, calls = self.judged + other.judged, self.judge_calls + other.judge_calls
-        return Cost(cells, pairs, drawn_bytes, responses, judged, calls, self.values + other.values)
+        values, scratch = self.values + other.values, max(self.scratch_bytes, other.scratch_bytes)
+        return Cost(cells, pairs, drawn_bytes, responses, judged, calls, values, scratch)
 
     @property
     def memory(self) -> int:
         """An estimate of the most bytes that computing and encoding the answer take."""
         parsed = VALUE_BYTES * min(self.values, VALUES_KEPT)
         answer = _ANSWER_BYTES * self.cells + 3 * self.drawn_bytes
-        return int(parsed + _SOLVER_BYTES * self.responses**2 + answer)
+        return int(parsed + _SOLVER_BYTES * self.responses**2 + self.scratch_bytes + answer)
 
     def check(self, limits: Limits, field: str | None = "prompts") -> None:
         cells = "matrix cells (responses squared, over all prompts, and more for steps and draws)"
@@ -82,6 +86,21 @@ class Held:
         check_limit(max(self.values, self.places), limits.prompt_values, f"values for {purpose}")
         # They are all counted in one step, which cannot be interrupted.
         check_limit(self.pairs, limits.ranked_pairs // 20, f"ranked pairs for {purpose}")
+
+
+class OwnCost(NamedTuple):
+    """What each prompt costs an operation beside its preferences."""
+
+    cells: Floats
+    judge_calls: Ints
+    scratch_bytes: Floats
+
+    def of(self, prompts: slice) -> Cost:
+        return Cost(
+            cells=float(self.cells[prompts].sum()),
+            judge_calls=float(self.judge_calls[prompts].sum()),
+            scratch_bytes=float(self.scratch_bytes[prompts].max(initial=0)),
+        )
 
 
 def costs_of(

@@ -27,7 +27,20 @@ class Device(NamedTuple):
     def in_use(self) -> Iterator[None]:
         """The settings are local to the thread, so enter this where kernels are called."""
         place = None if self.platform == jax.default_backend() else self.platform
-        with jax.enable_x64(self.float64), nd.layout(self.layout), jax.default_device(place):
+        with self.running(), nd.layout(self.layout), jax.default_device(place):
+            yield
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """What a compiled program needs. A caller's debugging aids would trip on its padding."""
+        with (
+            jax.enable_x64(self.float64),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.disable_jit(False),
+            jax.transfer_guard_host_to_device("allow"),
+            jax.transfer_guard_device_to_host("allow"),
+        ):
             yield
 
 

@@ -5,7 +5,7 @@ import logging
 import pickle
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from threading import Lock, local
@@ -17,7 +17,7 @@ from cachetools import LRUCache
 from jax.experimental import serialize_executable
 
 from nashduel_service.engine.disk import DiskCache
-from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.engine.interruption import AbandonedError, abandoned, stop_if_abandoned
 from nashduel_service.engine.signature import Signature
 from nashduel_service.engine.threads import threads
 
@@ -77,6 +77,8 @@ class _Stored(NamedTuple):
 class Programs:
     """Programs by signature. Threads that ask for the same one share its compilation.
 
+    A compilation that is still queued when all of its callers have left is dropped.
+
     Attributes:
         compilations: How many programs have been compiled, or loaded from disk.
         compilation_seconds: The time spent on that.
@@ -89,6 +91,8 @@ class Programs:
             max_fusions, getsizeof=lambda entry: min(entry[1], max_fusions)
         )
         self._started: dict[Signature, Future[Program]] = {}
+        self._callers: dict[Signature, set[Callable[[], bool]]] = {}
+        """For each program that has been started, whether each of its callers has left."""
         self._lock = Lock()
         self._compilers = ThreadPoolExecutor(threads(), thread_name_prefix="nashduel-compile")
 
@@ -104,11 +108,13 @@ class Programs:
                 return entry[0]
             mine: Future[Program] = Future()
             started = self._started.setdefault(signature, mine)
+            self._callers.setdefault(signature, set()).add(abandoned.get())
         if started is mine:
             try:
                 program, finish = self._prepare(signature, urgency)
             except BaseException as error:
-                del self._started[signature]
+                with self._lock:
+                    self._forget(signature)
                 mine.set_exception(error)
                 raise
             mine.set_result(program)
@@ -133,6 +139,11 @@ class Programs:
 
         def finish() -> None:
             begun = time.perf_counter() - preparing
+            with self._lock:
+                if all(has_left() for has_left in self._callers[signature]):
+                    self._forget(signature)
+                    program.executable.set_exception(AbandonedError())
+                    return
             try:
                 with signature.device.in_use():
                     loaded = _load(stored, signature.device.devices) if stored else None
@@ -141,13 +152,18 @@ class Programs:
                     self._ready[signature] = program, fusions
                     self.compilations += 1
                     self.compilation_seconds += time.perf_counter() - begun
-                    del self._started[signature]
+                    self._forget(signature)
                 program.executable.set_result(compiled)
             except BaseException as error:
-                self._started.pop(signature, None)
+                with self._lock:
+                    self._forget(signature)
                 program.executable.set_exception(error)
 
         return program, finish
+
+    def _forget(self, signature: Signature) -> None:
+        self._started.pop(signature, None)
+        self._callers.pop(signature, None)
 
     def _read(self, signature: Signature) -> _Stored | None:
         content = self.disk.read(signature)

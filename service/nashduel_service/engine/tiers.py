@@ -223,7 +223,7 @@ def _execute(program: Program, signature: Signature, arrays: list[Any]) -> Any:
         return _zeros(program)
     program.wait()
     stop_if_abandoned()
-    with jax.enable_x64(signature.device.float64):
+    with signature.device.running():
         if not signature.stoppable:
             return program(arrays)
         with new_ticket() as ticket:

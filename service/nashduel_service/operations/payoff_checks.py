@@ -3,6 +3,7 @@
 from math import isnan
 
 import nashduel as nd
+from nashduel_service.data.budget import Cost
 from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.common.operation import WholeOperation
 from nashduel_service.operations.nash import for_kernels
@@ -24,7 +25,7 @@ PAYOFF_CHECKS = WholeOperation(
     PayoffChecksRequest,
     PayoffChecks,
     lambda engine, options, _: check(engine, options),
-    cost=lambda *_: 64.0,
+    cost=lambda *_: Cost(cells=64),
     examples={
         "named": {"psi": "logit"},
         "table": {"psi": {"knots": [0, 0.5, 1], "values": [0, 0.25, 1]}},

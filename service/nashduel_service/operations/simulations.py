@@ -9,6 +9,7 @@ import numpy as np
 
 import nashduel as nd
 from nashduel.simulate import Measure, Population, theory
+from nashduel_service.data.budget import Cost
 from nashduel_service.engine.buckets import width_for
 from nashduel_service.engine.device import HOST
 from nashduel_service.engine.engine import Engine
@@ -220,7 +221,7 @@ SIMULATIONS = WholeOperation(
     SimulationRequest,
     Simulations,
     lambda engine, options, _: simulate(engine, options),
-    lambda options, *_: _cost_of_request(options),
+    lambda options, *_: Cost(cells=_cost_of_request(options)),
     examples={
         "uniform": {"responses": [3, 4, 5], "labellers": [3, 5], "trials": 2000},
         "two groups": {"responses": 6, "labellers": 7, "spread": 2.0, "groups": [0.6, 0.4]},

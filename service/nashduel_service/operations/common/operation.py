@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from nashduel_service.data.batch import Batch, Carried
+from nashduel_service.data.budget import Cost, OwnCost
 from nashduel_service.data.needs import PREFERENCES, Need, distinct_names
 from nashduel_service.data.tally import Tally, tally
 from nashduel_service.data.validate import Validated
@@ -21,6 +22,7 @@ from nashduel_service.schemas.catalogue import OperationSchema
 from nashduel_service.schemas.estimates import EstimateOptions, Prior
 from nashduel_service.schemas.options import Options, Parameters
 from nashduel_service.schemas.results import Schema, Summary
+from nashduel_service.schemas.settings import Limits
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -82,8 +84,8 @@ class Operation(Generic[OptionsT]):
         yield from ()
         return self
 
-    def own_cost(self, batch: Batch, options: OptionsT) -> tuple[Floats, Ints] | None:
-        """Each prompt's matrix cells and judge's calls for any work beside its preferences."""
+    def own_cost(self, batch: Batch, options: OptionsT) -> OwnCost | None:
+        """Of any work beside the prompts' preferences."""
         return None
 
     def run(
@@ -179,11 +181,13 @@ class WholeOperation(Generic[RequestT]):
     result: type[Schema]
     run: Callable[[Engine, RequestT, Any], Schema]
     """Takes the engine, the options, and what `pool` gave or else None."""
-    cost: Callable[[RequestT, Any, int], float]
-    """The work, in matrix cells of `analyze`. It takes the limit, to refuse in its own words."""
+    cost: Callable[[RequestT, Any, Limits], Cost]
+    """Of `run`. It takes the limits, to refuse in its own words."""
     examples: Mapping[str, Mapping[str, Any]]
     """Request bodies for the published schema, by name."""
     pool: Callable[[RequestT, Validated], Any] | None = None
     """Combines the prompts into one table, if the operation takes any."""
     after_dropping: Callable[[RequestT, Validated, list[str]], Validated] = _with_votes_left
     """Takes a request once the votes of the named labellers are gone, and gives what to pool."""
+    studies_labellers: bool = False
+    """Whether it costs a study of the labellers, as the option `drop_flagged` does."""

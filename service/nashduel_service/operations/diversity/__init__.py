@@ -20,6 +20,7 @@ import numpy as np
 
 from nashduel_service.data import needs
 from nashduel_service.data.batch import ORIGINALS, UNNAMED, Batch
+from nashduel_service.data.budget import OwnCost
 from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.engine import Engine
@@ -42,7 +43,7 @@ from nashduel_service.operations.diversity.sets import (
     samples_of,
     texts_are_samples,
 )
-from nashduel_service.ragged import Flags, Floats, Ints, Segments
+from nashduel_service.ragged import Flags, Segments
 from nashduel_service.schemas import catalogue
 from nashduel_service.schemas.diversity import DiversityOptions
 from nashduel_service.schemas.generations import ClassedBy
@@ -56,6 +57,8 @@ MAX_CHARACTERS = 2**23
 _ENCODER_TOKENS = 256
 # What a character costs, in matrix cells: to count, to multiply for each pair of texts, to embed.
 _TO_COUNT, _TO_MULTIPLY, _TO_EMBED = 1 / 16, 2**-17, 32
+# Measured on words of one letter, which make the most n-grams.
+_BYTES_A_CHARACTER = 50
 
 
 @dataclass(frozen=True)
@@ -107,11 +110,11 @@ class Diversity(Operation[DiversityOptions]):
     def asks_judge(self, options: DiversityOptions) -> bool:
         return self.scheduler is not None and self.classed_by(options) == "judge"
 
-    def own_cost(self, batch: Batch, options: DiversityOptions) -> tuple[Floats, Ints] | None:
+    def own_cost(self, batch: Batch, options: DiversityOptions) -> OwnCost | None:
         if not _has_samples(batch).any():
             return None
         by_encoder, cells = self.classed_by(options) == "encoder", np.zeros(len(batch))
-        samples, sizes = field_of(batch, "samples"), batch.sizes
+        samples, sizes, scratch = field_of(batch, "samples"), batch.sizes, np.zeros(len(batch))
         for texts, others in (
             (samples_of(batch), 0),
             (field_of(batch, "baseline_texts"), 0),
@@ -120,11 +123,13 @@ class Diversity(Operation[DiversityOptions]):
             count = texts.segments.lengths + others
             pairs = WIDTHS[WIDTHS.searchsorted(count)] ** 2 * (count > 0)
             each = _TO_COUNT + _TO_MULTIPLY * pairs + _TO_EMBED * by_encoder
-            cells += pairs + each * characters(texts)
+            length = characters(texts)
+            cells += pairs + each * length
+            scratch += _BYTES_A_CHARACTER * length
         if not self.asks_judge(options):
-            return cells, np.zeros(len(batch), np.int64)
+            return OwnCost(cells, np.zeros(len(batch), np.int64), scratch)
         sets = SetsToMeasure.of(batch, options.audit)
-        return cells, classifier.count_questions(sets, sizes, Budget.of(options))
+        return OwnCost(cells, classifier.count_questions(sets, sizes, Budget.of(options)), scratch)
 
     def consulted(
         self, batches: Iterable[Batch], options: DiversityOptions

@@ -246,8 +246,9 @@ class _Tiles:
         cells += (keys & 2**_HASH_SHIFT - 2) * (columns // 2)
 
         def count(cells: Ints) -> NDArray[np.float32]:
-            counts = np.bincount(cells, minlength=tiles * width * columns)
-            return counts.astype(np.float32).reshape(self._shape)
+            counts = np.zeros(tiles * width * columns, np.float32)
+            np.add.at(counts, cells, np.float32(1))
+            return counts.reshape(self._shape)
 
         if kinds is None:
             return [count(cells)]

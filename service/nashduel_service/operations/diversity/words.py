@@ -7,7 +7,7 @@ Scripts without spaces give a word at every character.
 
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ _DIGIT, _CAPITAL = 1, 2
 _WORDS_A_CAPITAL = 40
 _MARKDOWN = "`|~"
 _BASE = 0x9E3779B97F4A7C15
+_USUAL_LENGTH = 2**20
 
 
 class Words(NamedTuple):
@@ -135,10 +136,18 @@ def _is_digit(codes: NDArray[np.uint32]) -> Flags:
     return (codes >= ord("0")) & (codes <= ord("9"))
 
 
+def _powers(count: int) -> Hashes:
+    return np.full(count, _BASE, np.uint64).cumprod(dtype=np.uint64)
+
+
+_usual_powers = cache(partial(_powers, _USUAL_LENGTH))
+
+
 def _hashes(values: Hashes, starts: Ints, lasts: Ints) -> Hashes:
     """Each word as a polynomial in `_BASE`, modulo 2⁶⁴, from one running sum over all of them."""
-    powers = np.full(len(values), _BASE, np.uint64)
-    np.cumprod(powers, out=powers)
+    powers = (
+        _usual_powers()[: len(values)] if len(values) <= _USUAL_LENGTH else _powers(len(values))
+    )
     values *= powers
     sums = np.cumsum(values, out=values)
     # A word's terms start at the power of its place. This brings every word to the same power.

@@ -5,10 +5,13 @@
 3. `results` and `judges` build the answer and its notes.
 """
 
-from math import inf
+from typing import Any
 
 from nashduel import labellers as kernels
 from nashduel_service.activity import doing
+from nashduel_service.data.batch import Batch
+from nashduel_service.data.budget import Cost, Held
+from nashduel_service.data.labellers import number_labellers
 from nashduel_service.data.needs import PREFERENCES, Need, distinct_names, require
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import Engine
@@ -20,6 +23,7 @@ from nashduel_service.operations.labellers.results import LabellersAnswer, Study
 from nashduel_service.operations.labellers.table import CrowdTable, crowd_table
 from nashduel_service.schemas.labellers import Labellers, LabellersOptions
 from nashduel_service.schemas.options import Unranked, refuse
+from nashduel_service.schemas.settings import Limits
 
 _SECONDS_A_VOTE, _MANY_VOTES = 2e-5, 2**16
 # In matrix cells of `analyze`.
@@ -40,17 +44,11 @@ def study(engine: Engine, options: LabellersOptions, table: CrowdTable) -> Label
     return describe(found, score_judges(engine, found) if table.is_judge.any() else [], options)
 
 
-def find_flagged(
-    engine: Engine, prompts: Validated, unranked: Unranked, limit: float = inf
-) -> list[str]:
-    """The names that `labellers` flags with its default options, for the option `drop_flagged`.
-
-    `limit` is the most work, in matrix cells.
-    """
+def find_flagged(engine: Engine, prompts: Validated, unranked: Unranked) -> list[str]:
+    """The names that `labellers` flags with its default options, for the option `drop_flagged`."""
     options = LabellersOptions.parse({"unranked": unranked})
     try:
         table = crowd_table(prompts.batch, unranked)
-        _cost(options, table, limit)
     except InputError as error:
         refuse("drop_flagged", error.fault.message)
     with doing("Studying the labellers"):
@@ -84,13 +82,16 @@ def _fit_and_assess(
     return compiling_ahead(solve) if count < _MANY_VOTES else solve()
 
 
-def _cost(_: LabellersOptions, table: CrowdTable, limit: float) -> float:
-    votes = len(table.rows.a)
-    cost = votes * (_VOTE_COST + int(table.is_judge.sum())) + len(table.labellers) * _LABELLER_COST
-    if cost > limit:
+def cost_of_study(options: Any, batch: Batch, limits: Limits) -> Cost:
+    """Of `labellers` or `drop_flagged`, known before any ranking is taken apart into pairs."""
+    votes = Held.of(batch, options.unranked).pairs + (len(batch.votes.a) if batch.votes else 0)
+    per_vote = _VOTE_COST + len(getattr(options, "judge_labellers", ()))
+    cost = votes * per_vote + len(number_labellers(batch)[0]) * _LABELLER_COST
+    if cost > (limit := limits.matrix_cells):
         excess = f"{votes:,} votes on pairs are the work of {cost:,} matrix cells"
-        refuse("prompts", f"{excess} and the limit is {limit:,}; give fewer, or use the command")
-    return cost
+        field = "prompts" if isinstance(options, LabellersOptions) else "drop_flagged"
+        refuse(field, f"{excess} and the limit is {limit:,}; give fewer, or use the command")
+    return Cost(cells=cost)
 
 
 LABELLERS = WholeOperation(
@@ -98,7 +99,7 @@ LABELLERS = WholeOperation(
     LabellersOptions,
     Labellers,
     study,
-    _cost,
+    lambda *_: Cost(),
     examples={
         "rankings": {
             "prompts": [
@@ -110,4 +111,5 @@ LABELLERS = WholeOperation(
         },
     },
     pool=pool_crowd,
+    studies_labellers=True,
 )

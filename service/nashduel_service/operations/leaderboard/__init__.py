@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from nashduel import leaderboard as kernels
-from nashduel_service.data.budget import ballot_lengths
+from nashduel_service.data.budget import Cost, ballot_lengths
 from nashduel_service.data.pool import Pool, pool_prompts
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import Engine
@@ -40,6 +40,7 @@ from nashduel_service.operations.leaderboard.table import (
 from nashduel_service.operations.misfit.pooled import misfit_of_pool
 from nashduel_service.schemas.leaderboard import MIN_RESAMPLES, Leaderboard, LeaderboardOptions
 from nashduel_service.schemas.options import refuse
+from nashduel_service.schemas.settings import Limits
 
 # Beyond this many items, or pairs within rankings, the misfit test runs before the fit instead of
 # beside it, to save memory.
@@ -145,8 +146,9 @@ def _pool_request(options: LeaderboardOptions, prompts: Validated) -> Pool:
     return pool_prompts(prompts, options.unranked, options.covariates)
 
 
-def _cost(options: LeaderboardOptions, pool: Pool, limit: int) -> float:
-    """In matrix cells. A leaderboard cannot be split, so a refusal says how to ask for less."""
+def _cost(options: LeaderboardOptions, pool: Pool, limits: Limits) -> Cost:
+    """A leaderboard cannot be split, so a refusal says how to ask for less."""
+    limit = limits.matrix_cells
     rows, size = len(pool.pairs.a) + pool.ballots.pair_count, bucket(len(pool.names), SIZES)
     if size == SIZES[-1] and rows > limit // _WIDE_ROW_COST:
         excess = f"{rows:,} votes on pairs among {len(pool.names):,} items need too much memory"
@@ -161,7 +163,7 @@ def _cost(options: LeaderboardOptions, pool: Pool, limit: int) -> float:
     refits = options.resamples if options.intervals == "bootstrap" else 0
     cost = fit * (1 + refits / _REFITS_PER_FIT)
     if cost <= limit:
-        return cost
+        return Cost(cells=cost, responses=len(pool.names))
     excess = f"this is the work of {cost:,.0f} matrix cells and the limit is {limit:,}"
     most = int((limit / fit - 1) * _REFITS_PER_FIT)
     if most >= MIN_RESAMPLES:

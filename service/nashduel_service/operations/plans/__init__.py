@@ -6,7 +6,6 @@ and `forecast` says what they will buy. Each step reads the prompts again, a chu
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,22 +15,20 @@ from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.plan_keys import prompt_keys
 from nashduel_service.data.validate import Validated
-from nashduel_service.engine.buckets import COMPILATION_CELLS, WIDTHS
+from nashduel_service.engine.buckets import COMPILATION_CELLS
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.operations.common.operation import WholeOperation
 from nashduel_service.operations.plans.allocation import allocate
+from nashduel_service.operations.plans.cost import cost_of_plan
 from nashduel_service.operations.plans.evidence import Evidence, distinct
 from nashduel_service.operations.plans.forecast import (
-    FEWEST_TRIALS,
-    TRIAL_CELLS,
     expectations,
 )
 from nashduel_service.operations.plans.rows import plan_rows
 from nashduel_service.ragged import Ints, equal_segments
 from nashduel_service.schemas.plans import (
     MAX_PLANNED_RESPONSES,
-    MAX_VOTES_A_PROMPT,
     Plan,
     PlannedPair,
     PlanOptions,
@@ -139,24 +136,6 @@ def _weights(batch: Batch) -> Ints:
     return sum((np.bincount(x.prompt, minlength=len(batch)) for x in rows), batch.sizes**2)
 
 
-class _Request(NamedTuple):
-    batch: Batch
-
-    @property
-    def names(self) -> range:
-        """As many as the largest prompt has responses, which decides the solver's memory."""
-        return range(self.batch.sizes.max(initial=0))
-
-
-def _cost(options: PlanOptions, request: _Request, _: int) -> float:
-    """The work in matrix cells of `analyze`: a few posteriors, the steps and the trials."""
-    cells = WIDTHS[WIDTHS.searchsorted(request.batch.sizes)] ** 2
-    widest = int(cells.max(initial=0))
-    votes = min(options.budget, MAX_VOTES_A_PROMPT * len(cells))
-    trials = max(TRIAL_CELLS, FEWEST_TRIALS * widest)
-    return 4 * int(cells.sum()) + votes * (64 + widest / 16) + 6 * trials
-
-
 def _keep_every_prompt(options: PlanOptions, prompts: Validated, dropped: list[str]) -> Validated:
     options.check_dropped(dropped)
     return prompts
@@ -166,8 +145,8 @@ PLANS = WholeOperation(
     "The next comparisons to collect, where they will change the answer most, and what they buy.",
     PlanOptions,
     Plan,
-    lambda engine, options, request: make_plan(engine, options, [request.batch]).to_schema(),
-    _cost,
+    lambda engine, options, batch: make_plan(engine, options, [batch]).to_schema(),
+    cost_of_plan,
     examples={
         "votes": {
             "prompts": [
@@ -181,6 +160,6 @@ PLANS = WholeOperation(
             "budget": 6,
         }
     },
-    pool=lambda _, prompts: _Request(admit(prompts)),
+    pool=lambda _, prompts: admit(prompts),
     after_dropping=_keep_every_prompt,
 )

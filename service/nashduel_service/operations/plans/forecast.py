@@ -94,7 +94,7 @@ def _simulate(
         noise = np.concatenate([x.standard_normal(n * n) for x, n in zip(own, sizes, strict=True)])
         before, truth = evidence.map(partial(_draw, evidence), matrices={"noise": noise})
         target = evidence.map(_estimate, truth * _CENSUS).target
-        planned = votes.of(numbers).matrices(sizes) if isinstance(votes, Pairs) else None
+        planned = _planned(votes, numbers, sizes) if isinstance(votes, Pairs) else None
         wins, askable = evidence.wins.copy(), distinct(evidence.batch)
         for x, cells, places in zip(
             own, Segments(sizes**2).slices(), responses.slices(), strict=True
@@ -111,6 +111,12 @@ def _simulate(
             error = np.abs(found.target - target).sum() / 2
             total += np.count_nonzero(found.chance >= CLEAR_WINNER), found.chance.sum(), error
     return totals[0] / len(sample), totals[1] / len(sample)
+
+
+def _planned(votes: Pairs, prompts: Ints, sizes: Ints) -> Floats:
+    """The matrices of planned votes. A prompt is counted once, however many trials repeat it."""
+    once, first, copies = np.unique(prompts, return_index=True, return_inverse=True)
+    return votes.of(once).matrices(sizes[first])[Segments(sizes[first] ** 2).elements(copies)]
 
 
 def _estimate(_: Chunk, posterior: nd.Posterior) -> _Estimate:
