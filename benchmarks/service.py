@@ -92,7 +92,8 @@ def prime(client, pid, prompts, folder):
     for _ in range(2):
         for _ in range(3):
             post(client, as_json(prompts))
-        load(client, folder / "bodies", 64)
+        for connections in (64, 1):
+            load(client, folder / "bodies", connections)
         settle(pid)
 
 
