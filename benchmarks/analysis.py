@@ -29,14 +29,14 @@ def same_smith_set(ours, theirs, p):
 
 def nash():
     highs = {"highspy": peers.nash_highspy}
-    for n, goal in {8: 150, 32: 40, 128: 30}.items():
+    for n, goal in {8: 150, 32: 60, 128: 50}.items():
         work = f"Nash, 5 rankings of {n}"
         yield compare(work, nd.nash, [shares(n, 5)], highs, same_policy(1e-6), goal, SAMPLE[n])
 
 
 def ties():
     clarabel = {"cvxpy, Clarabel": peers.nash_cvxpy}
-    for n, goal in {8: 150, 32: 100}.items():
+    for n, goal in {8: 200, 32: 150}.items():
         work = f"Nash with ties, 4 rankings of {n}"
         yield compare(work, nd.nash, [shares(n, 4)], clarabel, same_policy(1e-3), goal, SAMPLE[n])
 
@@ -44,12 +44,12 @@ def ties():
 def dense():
     upper = np.triu(np.random.default_rng(0).uniform(-0.5, 0.5, (1000, 1000)), 1)
     p, highs = 0.5 + upper - upper.T, {"highspy": peers.nash_highspy}
-    yield compare("Nash, one dense game of 1,000", nd.nash, [p[None]], highs, same_policy(1e-6), 20)
+    yield compare("Nash, one dense game of 1,000", nd.nash, [p[None]], highs, same_policy(1e-6), 30)
 
 
 def bradley_terry():
     fitters = {"evalica": peers.rewards_evalica, "choix": peers.rewards_choix}
-    for n, goal in {8: 50, 32: 15, 128: 4}.items():
+    for n, goal in {8: 100, 32: 25, 128: 8}.items():
         wins = rankings(n, 5)
         # The peers need an estimate to exist, so those prompts come first, where they sample.
         wins = wins[np.argsort([not peers.has_estimate(x) for x in wins], stable=True)]
@@ -72,7 +72,7 @@ def posterior():
 
 def tournament():
     scipy = {"SciPy": peers.smith_set_scipy}
-    for n, goal in {8: 100, 32: 20, 128: 4}.items():
+    for n, goal in {8: 350, 32: 30, 128: 8}.items():
         work = f"Tournament, 5 rankings of {n}"
         yield compare(work, nd.tournament, [shares(n, 5)], scipy, same_smith_set, goal, SAMPLE[n])
 

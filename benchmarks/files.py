@@ -94,7 +94,7 @@ def main(folder):
     source = write(folder / "rankings.parquet", PROMPTS)
     run, peer = best(lambda _: analyze(source, ours)), best(lambda _: run_peer(source, theirs))
     show(f"A script on highspy, evalica and SciPy, scaled from {PEER_PROMPTS:,} prompts", peer)
-    ratios = f"{peer.seconds / run.seconds:.1f}× ({peer.cpu / run.cpu:.1f}× in CPU); goal 10×"
+    ratios = f"{peer.seconds / run.seconds:.1f}× ({peer.cpu / run.cpu:.1f}× in CPU); goal 20×"
     show(f"{PROMPTS:,} prompts of 8 in Parquet", run, ratios)
 
     small = analyze(tenth, folder / "large.parquet")

@@ -19,7 +19,7 @@ from harness import HEADER, Row, ask_peer, fastest
 from nashduel_service.engine.engine import shared_engine
 
 PEER = "arena-rank==0.1.1"
-VOTES, MODELS, RESAMPLES, GOAL = 2_000_000, 250, 1000, 20
+VOTES, MODELS, RESAMPLES, GOAL = 2_000_000, 250, 1000, 30
 OUTCOMES = {"model_a": evalica.Winner.X, "tie": evalica.Winner.Draw, "model_b": evalica.Winner.Y}
 
 
