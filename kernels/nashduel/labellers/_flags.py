@@ -101,7 +101,8 @@ def assess(votes: Votes, fitted: Fit, call: Call = jit_call) -> Assessment:
     if (suspect[SKILL] & voters).any():
         taste, could_show = _chance_of_taste(votes, fitted, suspect[SKILL] & voters, call)
         spared[SKILL] = taste > (_MOST_TASTE_IN_A_MINORITY if taste.max() > 0.5 else _MOST_TASTE)
-        spared[SKILL] |= could_show < _LEAST_EXPECTED_EVIDENCE
+        if np.count_nonzero(suspect[SKILL] & voters) >= _CAMP_SIZE:
+            spared[SKILL] |= could_show < _LEAST_EXPECTED_EVIDENCE
     spared &= suspect & voters
 
     flags = discoveries(np.where(suspect & voters & ~spared, doubt, np.nan))
