@@ -71,7 +71,7 @@ def requests():
     # These are cut down until the service admits them.
     texts = [" ".join(f"w{x}" for x in random.integers(30_000, size=200)) for _ in range(2000)]
     yield "diversity, most samples", partial(cut, "diversity", [{"texts": texts[:8]}] * 5000)
-    yield "diversity, widest samples", request("diversity", [{"texts": [x[:400] for x in texts]}])
+    yield "diversity, widest samples", request("diversity", [{"texts": [x[:370] for x in texts]}])
     yield "diversity, longest samples", request("diversity", [{"texts": ["a b " * 2**18] * 8}] * 7)
     judges = [{"name": str(number)} for number in range(32)]
     scored = [{"judge_scores": random.integers(9, size=(32, 1000)).tolist()}] * 32
