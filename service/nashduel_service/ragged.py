@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -80,6 +80,11 @@ class Ragged:
         return Ragged(
             self.values[self.segments.elements(segments)], Segments(self.segments.lengths[segments])
         )
+
+
+def lengths_of(items: Iterable[Sized]) -> Ints:
+    """The length of each text or list."""
+    return np.fromiter(map(len, items), np.int64)
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:

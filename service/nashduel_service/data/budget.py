@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from operator import add
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.errors import Fault, InputError
-from nashduel_service.ragged import Floats, Ints, Segments, equal_segments
+from nashduel_service.ragged import Floats, Ints, Segments, equal_segments, lengths_of
 from nashduel_service.schemas.options import Unranked
 from nashduel_service.schemas.settings import Limits
 
@@ -134,6 +136,11 @@ def ballot_lengths(batch: Batch, unranked: Unranked) -> Ints:
         whole = batch.sizes[ranked.prompt[ballots.starts]]
         lengths.append(whole if unranked == "last" else ballots.lengths)
     return np.concatenate(lengths)
+
+
+def json_bytes(texts: Iterable[str | None]) -> Ints:
+    """What each text takes in an answer."""
+    return lengths_of(map(msgspec.json.encode, texts))
 
 
 def check_limit(amount: float, limit: int, unit: str, field: str | None = "prompts") -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 import nashduel as nd
 from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
+from nashduel_service.data.budget import json_bytes
 from nashduel_service.data.hashing import Hashes, bits, mix
 from nashduel_service.operations import targets
 from nashduel_service.operations.common import objectives
@@ -83,7 +83,7 @@ def _needs(options: SampleOptions) -> list[needs.Need]:
 
 
 def _drawn_bytes(batch: Batch, options: SampleOptions) -> Ints:
-    lengths = np.fromiter(map(len, map(msgspec.json.encode, batch.responses.values)), np.int64)
+    lengths = json_bytes(batch.responses.values)
     longest: Ints = batch.responses.segments.maximum(lengths)
     return (longest + _BYTES_A_DRAW) * options.count
 

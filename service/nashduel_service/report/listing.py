@@ -16,7 +16,7 @@ import polars as pl
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations.common.columns import Column, Lists, to_frame
-from nashduel_service.ragged import Floats, Ints, Ragged, Segments, Texts
+from nashduel_service.ragged import Floats, Ints, Ragged, Segments, Texts, lengths_of
 from nashduel_service.report.text import abridge
 
 OPENING = 120
@@ -171,13 +171,13 @@ def _response_texts(batch: Batch) -> dict[str, Column]:
     segments, names = batch.responses.segments, batch.responses.values
     texts = np.where(_missing(said := batch.response_texts), names, said)
     openings = texts.copy()
-    for prompt in np.flatnonzero(segments.maximum(_lengths(texts)) > OPENING):
+    for prompt in np.flatnonzero(segments.maximum(lengths_of(texts)) > OPENING):
         own = slice(segments.starts[prompt], segments.ends[prompt])
         openings[own] = abridge(texts[own].tolist(), OPENING)
     authors = np.where(batch.authors == texts, np.array(None), batch.authors)
     authors[~_missing(authors)] = [name[:OPENING] for name in authors[~_missing(authors)]]
     whole, lengths = _whole(texts, openings)
-    shown = _lengths(openings) + _CHARACTERS_OF_NUMBERS
+    shown = lengths_of(openings) + _CHARACTERS_OF_NUMBERS
     return {
         "size": batch.sizes,
         "openings": Lists(openings, segments),
@@ -192,7 +192,7 @@ def _response_texts(batch: Batch) -> dict[str, Column]:
 def _whole(texts: Texts, openings: Texts) -> tuple[Texts, Ints]:
     """The texts that say more than their openings, with their lengths; else None and 0."""
     more = texts != openings
-    whole, lengths = np.where(more, texts, np.array(None)), _lengths(texts) * more
+    whole, lengths = np.where(more, texts, np.array(None)), lengths_of(texts) * more
     long = lengths > LONGEST_TEXT
     whole[long] = [f"{text[:LONGEST_TEXT]}…" for text in whole[long]]
     return whole, lengths
@@ -200,10 +200,6 @@ def _whole(texts: Texts, openings: Texts) -> tuple[Texts, Ints]:
 
 def _missing(texts: Texts) -> Any:
     return texts == np.array(None)
-
-
-def _lengths(texts: Texts) -> Ints:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
 
 
 def _votes(batch: Batch, matrices: Ragged) -> dict[str, Column]:

@@ -22,7 +22,16 @@ from nashduel_service.engine.engine import Engine
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.diversity.common_words import COMMON_WORDS, NEGATIONS
 from nashduel_service.operations.diversity.words import Words, split_words
-from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, Texts, changes
+from nashduel_service.ragged import (
+    Flags,
+    Floats,
+    Ints,
+    Ragged,
+    Segments,
+    Texts,
+    changes,
+    lengths_of,
+)
 
 ORDERS = 4
 """N-grams have from one word to this many."""
@@ -76,7 +85,7 @@ def count_shared(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
         np.empty(pairs.lengths.sum()),
         np.empty((pairs.lengths.sum(), len(WEIGHTINGS)), np.float32),
     )
-    sizes = characters(texts) + _lengths(prompts)
+    sizes = characters(texts) + lengths_of(prompts)
     blocks = list(_blocks(sizes, groups.lengths))
     # Prompts that overfill a block would take too much memory side by side.
     parallel = sizes.max() <= 2 * _BLOCK_CHARACTERS and groups.lengths.max() <= _PARALLEL_TEXTS
@@ -95,11 +104,7 @@ def count_shared(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
 def characters(texts: Ragged) -> Ints:
     """The characters of each prompt's texts."""
     groups = texts.segments
-    return np.bincount(groups.owner, _lengths(texts.values), len(groups)).astype(np.int64)
-
-
-def _lengths(texts: Texts) -> Ints:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
+    return np.bincount(groups.owner, lengths_of(texts.values), len(groups)).astype(np.int64)
 
 
 def _blocks(sizes: Ints, counts: Ints) -> Iterator[Ints]:

@@ -1,12 +1,9 @@
 """What a request for a plan costs, in work and in the size of its answer."""
 
-from collections.abc import Iterable
-
-import msgspec
 import numpy as np
 
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.budget import Cost
+from nashduel_service.data.budget import Cost, json_bytes
 from nashduel_service.data.labellers import number_labellers
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.operations.plans.forecast import FEWEST_TRIALS, TRIAL_CELLS
@@ -39,11 +36,11 @@ def cost_of_plan(options: PlanOptions, batch: Batch, limits: Limits) -> Cost:
 def _row_bytes(options: PlanOptions, batch: Batch) -> Ints:
     """For each prompt, the most that one planned vote takes: its id, two names and who to ask."""
     names = np.zeros(len(batch), np.int64)
-    np.maximum.at(names, batch.responses.segments.owner, _json_bytes(batch.responses.values))
+    np.maximum.at(names, batch.responses.segments.owner, json_bytes(batch.responses.values))
     people = options.labellers or number_labellers(batch)[0]
     listed = 1 if options.labellers else _most_voters(batch).clip(max=len(people))
-    person = _BYTES_A_NAME + _json_bytes(people).max(initial=0)
-    size: Ints = _BYTES_A_VOTE + _json_bytes(batch.ids) + 2 * names + listed * person
+    person = _BYTES_A_NAME + json_bytes(people).max(initial=0)
+    size: Ints = _BYTES_A_VOTE + json_bytes(batch.ids) + 2 * names + listed * person
     return size
 
 
@@ -58,7 +55,3 @@ def _most_voters(batch: Batch) -> Ints:
     for ranked in batch.ballots:
         np.add.at(most, ranked.prompt[equal_segments(ranked.ballot).starts], 1)
     return most
-
-
-def _json_bytes(texts: Iterable[str | None]) -> Ints:
-    return np.fromiter(map(len, map(msgspec.json.encode, texts)), np.int64)
