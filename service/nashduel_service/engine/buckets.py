@@ -49,7 +49,7 @@ def plan(
 ) -> Iterator[ChunkPlan]:
     """Group prompts with `sizes` responses into chunks. A width has a short and a long chunk.
 
-    No prompts still make one planned, so that their empty results have the right types.
+    No prompts still make one chunk, so that their empty results have the right types.
 
     Args:
         sizes: Each prompt's number of responses.

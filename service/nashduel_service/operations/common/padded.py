@@ -87,6 +87,8 @@ class PaddedBatch:
         return self._posterior
 
     def _with_posterior(self, pairs: Any) -> nd.Preferences:
+        if not self.shrunk.any():
+            return self.as_cast
         p, observed = self.as_cast
         own = self.mask & self.shrunk[:, None]
         if self._options.missing == "tie":
