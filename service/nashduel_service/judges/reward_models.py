@@ -1,5 +1,6 @@
 """Reward models behind vLLM, SGLang, TEI or a rerank endpoint. A call scores one text."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
@@ -30,6 +31,10 @@ from nashduel_service.upstream import Upstream
 
 T = TypeVar("T")
 
+# The file readers and the trainers' adapters write a chat as `role: content`, with empty lines.
+_TURN = re.compile(r"(?:^|\n\n)(system|user|assistant): ")
+_CHAT_ROLES = re.compile(r"(system )?(user assistant )*user")
+
 
 class _Text(NamedTuple):
     """A response to score."""
@@ -41,13 +46,29 @@ class _Text(NamedTuple):
     def pair(self) -> list[str]:
         return [escape_control_tokens(self.context.prompt), escape_control_tokens(self.response)]
 
-    @property
-    def messages(self) -> list[dict[str, str]]:
-        turns = zip(("user", "assistant"), self.pair, strict=True)
+    def messages(self, takes_system: bool = True) -> list[dict[str, str]]:
+        """The whole chat. The response is always one message, so it cannot forge a turn."""
+        prompt, response = self.pair
+        turns = [*_turns(prompt, takes_system), ("assistant", response)]
         return [{"role": role, "content": content} for role, content in turns]
 
 
+def _turns(prompt: str, takes_system: bool) -> list[tuple[str, str]]:
+    """The messages of a chat's transcript. Any other prompt is one message from the user.
+
+    So is a chat whose roles do not alternate, since many chat templates refuse that.
+    """
+    before, *parts = _TURN.split(prompt)
+    roles, contents = parts[::2], parts[1::2]
+    if before or len(roles) < 2 or not _CHAT_ROLES.fullmatch(" ".join(roles)):
+        return [("user", prompt)]
+    if roles[0] == "system" and not takes_system:
+        roles, contents = roles[1:], ["\n\n".join(contents[:2]), *contents[2:]]
+    return list(zip(roles, contents, strict=True))
+
+
 _PROBE_TEXTS = [_Text(Context(PROBE[0]), text) for text in PROBE[1:]]
+_SYSTEM_PROBE = _Text(Context(f"system: Be brief.\n\nuser: {PROBE[0]}"), PROBE[1])
 
 
 class RewardJudge(ABC):
@@ -59,6 +80,8 @@ class RewardJudge(ABC):
     prompt_dimensions = 0
     # TEI takes 32 inputs in a request, and 512 in all its requests at once.
     batch = 16
+    _sends_messages = False
+    """Whether the server applies the model's chat template, unless the operator gave one."""
 
     def __init__(
         self,
@@ -73,6 +96,7 @@ class RewardJudge(ABC):
         fields = msgspec.json.encode(self._fields, order="sorted")
         self._identity = digest(server.url, settings.api, fields, template.text if template else "")
         self._probe = Probe(self._check)
+        self._takes_system = True
 
     def warm_up(self, responses: int) -> None:  # noqa: B027
         """There is nothing to compile."""
@@ -114,6 +138,14 @@ class RewardJudge(ABC):
                 f"two different texts both scored {good:g}, as after a softmax over one output; "
                 "serve the model so that it gives raw logits"
             )
+        if self._sends_messages and not self._template:
+            try:
+                self._scores([_SYSTEM_PROBE])
+            except UpstreamError as error:
+                if not error.refused_input:
+                    raise
+                # Some chat templates, such as Gemma 2's, have no role for a system message.
+                self._takes_system = False
         return True
 
     def _scores(self, texts: Sequence[_Text]) -> list[float]:
@@ -140,6 +172,7 @@ class _Classification(msgspec.Struct):
 class Vllm(RewardJudge):
     # A request holds one conversation.
     batch = 1
+    _sends_messages = True
 
     def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
         return [found.probs for text in texts for found in self._classify(text).data]
@@ -149,7 +182,7 @@ class Vllm(RewardJudge):
         given = (
             {"input": self._template.fill(*text), "add_special_tokens": False}
             if self._template
-            else {"messages": text.messages}
+            else {"messages": text.messages(self._takes_system)}
         )
         return self._post("classify", {**given, "use_activation": False}, _Classification)
 
@@ -165,6 +198,8 @@ class _Tokenized(msgspec.Struct):
 class Sglang(RewardJudge):
     """Its `/classify` applies no chat template, and its `/v1/classify` a softmax."""
 
+    _sends_messages = True
+
     def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
         body: dict[str, Any] = (
             {"text": [self._template.fill(*text) for text in texts]}
@@ -175,7 +210,7 @@ class Sglang(RewardJudge):
 
     def _tokens(self, text: _Text, opens_reply: bool = False) -> list[int]:
         """The conversation in the model's own chat template."""
-        body = {"messages": text.messages, "add_generation_prompt": opens_reply}
+        body = {"messages": text.messages(self._takes_system), "add_generation_prompt": opens_reply}
         return self._post("tokenize", body, _Tokenized).tokens
 
     def _negotiate(self, texts: Sequence[_Text]) -> list[float]:
