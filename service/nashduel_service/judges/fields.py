@@ -8,6 +8,9 @@ from nashduel_service.data.batch import Batch
 from nashduel_service.ragged import Flags, Ints, Ragged, Segments, spans
 from nashduel_service.schemas.options import Options
 
+UNASKED = "unasked"
+"""A key of `Batch.numbers`: 1 for each cell of `probabilities` whose pair no judge was asked."""
+
 
 def for_service(batch: Batch, options: Options) -> Flags:
     """The prompts for the operator's judges. They join a request's own only where it has texts."""
@@ -19,6 +22,18 @@ def disqualify(batch: Batch, prompts: Flags, refused: Flags) -> Batch:
     if not refused.any():
         return batch
     return with_field(batch, "disqualified", batch.sizes, prompts, refused)
+
+
+def without_unasked(batch: Batch) -> Batch:
+    """The batch with no probability for the pairs that only a fit has filled in."""
+    if UNASKED not in batch.numbers:
+        return batch
+    numbers = dict(batch.numbers)
+    unasked, stated = numbers.pop(UNASKED), numbers["probabilities"]
+    cells = spans(stated.segments.starts, unasked.segments.lengths)
+    values = stated.values.copy()
+    values[cells[unasked.values > 0]] = np.nan
+    return replace(batch, numbers=numbers | {"probabilities": Ragged(values, stated.segments)})
 
 
 def with_field(batch: Batch, name: str, sizes: Ints, prompts: Flags, new: np.ndarray) -> Batch:

@@ -13,7 +13,7 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.vectors import vector
 from nashduel_service.engine.engine import Engine
-from nashduel_service.judges.fields import disqualify, for_service, with_field
+from nashduel_service.judges.fields import UNASKED, disqualify, for_service, with_field
 from nashduel_service.judges.queries import Judgement
 from nashduel_service.operations.common.answer import Part
 from nashduel_service.operations.common.columns import Columns
@@ -95,6 +95,8 @@ def with_preferences(
     numbers = {name: x for name, x in batch.numbers.items() if name not in JUDGEMENTS}
     judged = replace(batch, numbers=numbers)
     judged = with_field(judged, "probabilities", batch.sizes**2, taken, stated)
+    if fitted:
+        judged = with_field(judged, UNASKED, batch.sizes**2, taken, ~asked)
     judged = disqualify(judged, taken, refused)
     coverage = np.nan_to_num(cells.mean(asked), nan=1) if fitted or is_panel else None
     if not is_panel:
