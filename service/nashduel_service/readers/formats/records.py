@@ -17,6 +17,7 @@ from nashduel_service.readers.formats.frames import are_prompts
 from nashduel_service.readers.formats.unpack import TextReader
 from nashduel_service.readers.json_prompts import split_request, well_formed
 from nashduel_service.readers.layouts.identity import is_prompt
+from nashduel_service.readers.layouts.labelling_tools import is_label_studio_task, label_studio_rows
 from nashduel_service.readers.layouts.recognise import recognise, unrecognised
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE
 from nashduel_service.readers.layouts.unused import UNUSED
@@ -90,6 +91,8 @@ def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: ReadOpti
     except (ValueError, RecursionError):
         with well_formed(row=int(rows[len(records)])):
             raise
+    if records and is_label_studio_task(records[0]):
+        records, rows = label_studio_rows(records, rows, reading.selection.named.get("winner"))
     if reading.partition:
         records = [{**reading.partition, **record} for record in records]
     keys |= dict.fromkeys(chain.from_iterable(records))

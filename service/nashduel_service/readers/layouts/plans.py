@@ -1,12 +1,18 @@
 """The layout of a plan's file, once its winners have been filled in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from nashduel_service.data.plan_keys import ID_COLUMN, ID_PATTERN
 from nashduel_service.errors import quote
+from nashduel_service.readers.layouts.labelling_tools import (
+    MTURK_STATUS,
+    MTURK_WORKER,
+    mturk_answer,
+)
+from nashduel_service.readers.layouts.nested import split_path
 from nashduel_service.readers.layouts.roles import (
     EXTRA,
     MORE_WINNERS,
@@ -20,19 +26,25 @@ ID = f"{EXTRA}plan's id"
 """The role of `ID_COLUMN`."""
 _TOOLS_VERDICT = f"{EXTRA}verdict"
 """The role of the column in which a labelling tool gives the winner, leaving `winner` empty."""
+_STATUS = f"{EXTRA}status"
+"""The role of the column that says whether the requester rejected a worker's answer."""
 
 
-def selection_for(headers: Collection[str], selection: Selection) -> Selection:
+def selection_for(headers: Sequence[str], selection: Selection) -> Selection:
     """The user's choices, less those for the columns of other files that are read with it."""
     known = set(map(plain, headers))
 
     def applies(role: str, name: str) -> bool:
         if role in ("a", "b", "winner", "labeller") or role.startswith(MORE_WINNERS):
-            return plain(name) in known
+            return plain(name) in known or plain(split_path(name)[0]) in known
         return role.startswith(EXTRA)
 
     named = {role: name for role, name in selection.named.items() if applies(role, name)}
-    verdict = next((name for name in VERDICT_HEADERS if name in known), None)
+    verdict = mturk_answer(headers) or next((x for x in VERDICT_HEADERS if x in known), None)
+    if MTURK_WORKER in headers:
+        named.setdefault("labeller", MTURK_WORKER)  # A requester cannot choose the worker.
+    if MTURK_STATUS in headers:
+        named[_STATUS] = MTURK_STATUS
     if verdict and "winner" not in named:
         named[_TOOLS_VERDICT if "winner" in known else "winner"] = verdict
     usual: dict[str, tuple[str, ...]] = {f"name_{side}": (f"model_{side}",) for side in "ab"}
@@ -56,13 +68,20 @@ def as_written(table: RoleTable) -> RoleTable:
     unescaped = pl.when(escaped).then(strings.str.strip_prefix("'")).otherwise(strings)
     texts = frozenset() if flags.str.starts_with("n").any() else table.texts
     # Tools were written as JSON, which a table holds as bytes.
-    tools = pl.col([role for role, name in table.headers.items() if name == "tools"])
+    tools = pl.col(
+        [role for role, name in table.headers.items() if name.rpartition(".")[2] == "tools"]
+    )
     cells = table.cells.with_columns(unescaped).with_columns(tools.cast(pl.Binary))
-    table = replace(table, cells=cells, texts=texts)
-    if _TOOLS_VERDICT not in table.headers:
-        return table
-    headers = {role: name for role, name in table.headers.items() if role != _TOOLS_VERDICT}
-    if (table.text("winner") == "").all():
-        cells = cells.with_columns(winner=_TOOLS_VERDICT)
-        headers["winner"] = table.headers[_TOOLS_VERDICT]
-    return replace(table, cells=cells.drop(_TOOLS_VERDICT), headers=headers)
+    return _with_winners(replace(table, cells=cells, texts=texts))
+
+
+def _with_winners(table: RoleTable) -> RoleTable:
+    """Fill an empty `winner` from the tool's own column, and clear the rejected answers."""
+    cells, headers = table.cells, dict(table.headers)
+    if (verdict := headers.pop(_TOOLS_VERDICT, None)) and (table.text("winner") == "").all():
+        cells, headers["winner"] = cells.with_columns(winner=_TOOLS_VERDICT), verdict
+    if headers.pop(_STATUS, None):
+        cells = cells.with_columns(
+            winner=pl.when(pl.lit(table.text(_STATUS)) != "Rejected").then("winner")
+        )
+    return replace(table, cells=cells.drop(_TOOLS_VERDICT, _STATUS, strict=False), headers=headers)

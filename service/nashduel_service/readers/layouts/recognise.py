@@ -9,6 +9,7 @@ from nashduel_service.data.plan_keys import ID_COLUMN
 from nashduel_service.errors import InputError, quote
 from nashduel_service.readers.layouts import identity, pairs, plans, responses, samples, unused
 from nashduel_service.readers.layouts.cells import Cells
+from nashduel_service.readers.layouts.labelling_tools import without_mturk_prefix
 from nashduel_service.readers.layouts.nested import Path, split_path
 from nashduel_service.readers.layouts.pairs import read_counts, read_votes
 from nashduel_service.readers.layouts.responses import read_ballots
@@ -144,8 +145,9 @@ def recognise(headers: Sequence[str], selection: Selection) -> LayoutMatch | Non
     if selection.as_it_is:
         columns = {f"{EXTRA}{index}": index for index, name in enumerate(headers) if name}
         return LayoutMatch(TEXTS, columns, frozenset(columns)) if len(columns) > 1 else None
-    if plain(ID_COLUMN) in map(plain, _in_use(headers, selection).values()):
-        return _match_fields(headers, plans.selection_for(headers, selection), (PLAN,))
+    own = without_mturk_prefix(headers)
+    if plain(ID_COLUMN) in map(plain, _in_use(own, selection).values()):
+        return _match_fields(own, plans.selection_for(own, selection), (PLAN,))
     match = _match_preferences(headers, selection)
     if selection.purpose == "plan" and not match and PROMPT_FIELDS.isdisjoint(headers):
         listed = _match_samples(headers, selection)
