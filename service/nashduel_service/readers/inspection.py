@@ -13,6 +13,7 @@ from nashduel_service.data.batch import Batch
 from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError, shorten
 from nashduel_service.readers.blocks import Block, ReadOptions, TableBlock
+from nashduel_service.readers.layouts.recognise import SAMPLES
 from nashduel_service.readers.layouts.roles import Selection
 from nashduel_service.readers.shards import Shards
 from nashduel_service.readers.sources import Source
@@ -31,6 +32,20 @@ _CHARACTERS_SHOWN = 200
 def inspect(data: object, reading: ReadOptions, whole: bool) -> Inspection:
     """What the commands would read. Input that they would refuse gives an `error`."""
     reading.selection.check_roles()
+    found = _inspect(data, reading, whole)
+    # Only a table can have `values`, and only if it can be read again.
+    if found.input is None and found.values:
+        as_samples = replace(reading, selection=replace(reading.selection, samples=True))
+        again = _inspect(data, as_samples, whole)
+        if again.input and again.input.layout == SAMPLES.name:
+            # An unused column may hold verdicts, and the first error says how to name it.
+            how = f". For the other commands, {found.error}" if again.input.unused_columns else ""
+            again.input.warn(f"Only `diversity` and `plan` read samples{how}")
+            return again
+    return found
+
+
+def _inspect(data: object, reading: ReadOptions, whole: bool) -> Inspection:
     shards, found = Shards(data), Inspection()
     sizes = [file.stat().st_size if file.is_file() else np.inf for file in shards.files]
     whole = whole or 0 < sum(sizes) <= _SMALL_BYTES
@@ -80,9 +95,10 @@ def _count(counts: dict[str, float], prompts: Validated) -> None:
 def _rows(batch: Batch, source: Source) -> Iterator[dict[str, Any]]:
     """The batch's votes, places in rankings or probabilities, or else its prompts."""
     starts = batch.responses.segments.starts
+    said = batch.response_texts if source.layout == SAMPLES.name else batch.responses.values
 
     def row(prompt: int, **responses: int) -> dict[str, Any]:
-        texts = {role: batch.responses.values[starts[prompt] + i] for role, i in responses.items()}
+        texts = {role: said[starts[prompt] + i] for role, i in responses.items()}
         every = {"prompt": batch.ids[prompt], **texts}
         return {role: x and shorten(x, _CHARACTERS_SHOWN) for role, x in every.items()}
 

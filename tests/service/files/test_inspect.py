@@ -44,6 +44,13 @@ def test_a_table_that_fits_no_layout_shows_its_values(save):
     assert found.values == {"one": ["x", "y"], "other": ["1"]}
 
 
+def test_a_table_that_has_only_samples_is_shown_as_that(save):
+    found = inspect(save("prompt,response,stars\np,x,1\np,x,2\nq,y,3\n"))
+    assert (found.error, found.input.layout) == (None, "samples")
+    assert [row["response"] for row in found.rows] == ["x", "x", "y"]
+    assert "--column score=NAME" in found.input.warnings[0]
+
+
 def test_only_the_start_of_a_large_file_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(inspection, "_SMALL_BYTES", 10)
     monkeypatch.setattr(inspection, "_BYTES_UNPACKED", 2**20)
