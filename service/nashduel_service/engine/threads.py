@@ -1,16 +1,18 @@
 """Spreads the chunks of one job over the cores. NumPy, Arrow and XLA let go of the GIL."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import lru_cache
 from operator import length_hint
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,10 +52,16 @@ def one_blas_thread() -> Iterator[None]:
         yield
         return
     try:
-        with threadpool_limits(1, "blas"):
+        with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
             yield
     finally:
         _limiting.release()
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> Any:
+    """The search takes 5 ms, so it is repeated only once an import may have loaded another BLAS."""
+    return ThreadpoolController()
 
 
 def threads() -> int:

@@ -150,9 +150,12 @@ def merge_equal_rows(table: RoleTable) -> RoleTable:
     first, copies = rows[groups.starts], groups.lengths
     if (earlier := table.copies) is not None:
         copies = np.add.reduceat(earlier[rows], groups.starts)
-    order = first.argsort()
-    cells = cells[first[order]].with_columns(pl.Series(COPIES, copies[order]))
-    return replace(table, cells=cells, rows=table.rows[first[order]])
+    # A filter reads the frame's chunks where they are; indexing would first join them in a copy.
+    kept, counts = np.zeros(len(rows), bool), np.empty_like(rows)
+    kept[first], counts[first] = True, copies
+    first = kept.nonzero()[0]
+    cells = cells.filter(kept).rechunk().with_columns(pl.Series(COPIES, counts[first]))
+    return replace(table, cells=cells, rows=table.rows[first])
 
 
 def _group_equal(hashes: NDArray[np.uint64]) -> tuple[Ints, Segments]:
