@@ -43,6 +43,7 @@ def stream_on(
         data = replace(data, keeps_texts=True)
     with data.named_in_errors():
         source = open_for(scheduler.judge, data.shards, data.reading) if scheduler else data.open()
+    source.judge = scheduler.judge.name if scheduler else None
     parsed = parse_options(operation.schema.options, options, source, data)
     if parsed.drop_flagged:
         if scheduler:

@@ -88,6 +88,8 @@ class Source:
         """The column that plays each role, in the first block."""
         self.options: Mapping[str, Any] = {}
         """The options of a saved request."""
+        self.judge: str | None = None
+        """The name of the judge whose verdicts replace the votes."""
         self._layout: Layout | None = None
         if isinstance(first, PromptBlock):
             self.options = first.options

@@ -108,6 +108,15 @@ class RoleTable:
             return self
         return replace(self, cells=self.cells.filter(kept), rows=self.rows[kept])
 
+    def with_columns(self, *columns: pl.Series, **named: pl.Series | pl.Expr) -> Self:
+        """The table with these columns added or replaced. `headers` stays as it is."""
+        return replace(self, cells=self.cells.with_columns(*columns, **named))
+
+    def without(self, *roles: str) -> Self:
+        """The table without the columns and the headers of those of these roles that it has."""
+        headers = {role: name for role, name in self.headers.items() if role not in roles}
+        return replace(self, cells=self.cells.drop(roles, strict=False), headers=headers)
+
     def refuse(self, broken: Flags, message: str) -> None:
         """Raise for the first broken row, if there is one."""
         if broken.any():
