@@ -21,7 +21,8 @@ from nashduel_service.readers.layouts.recognise import (
     unrecognised,
 )
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, Selection
-from nashduel_service.readers.layouts.unused import UNUSED, check_beside_prompts, is_harmless
+from nashduel_service.readers.layouts.suspects import UNUSED
+from nashduel_service.readers.layouts.unused import check_beside_prompts, is_harmless
 from nashduel_service.readers.table import size_in_memory
 from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS, SAMPLE_LISTS
 

@@ -20,7 +20,7 @@ from nashduel_service.readers.layouts.identity import is_prompt
 from nashduel_service.readers.layouts.labelling_tools import is_label_studio_task, label_studio_rows
 from nashduel_service.readers.layouts.recognise import recognise, unrecognised
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE
-from nashduel_service.readers.layouts.unused import UNUSED
+from nashduel_service.readers.layouts.suspects import UNUSED
 
 Texts = Sequence[msgspec.Raw | bytes]
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from nashduel_service.data.batch import Batch, Carried
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts
+from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts, lengths_of
 from nashduel_service.readers.layouts import identity
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, TEXT_HEADERS, plain
@@ -183,7 +183,7 @@ def _unpack(originals: Ragged, batch: Batch) -> Iterator[tuple[str, Ragged]]:
         if any(lists):
             lists = [value if isinstance(value, list) else [value] for value in lists]
             values = np.array([value for values in lists for value in values], object)
-            yield name, Ragged(values, Segments(np.array(list(map(len, lists)))))
+            yield name, Ragged(values, Segments(lengths_of(lists)))
 
 
 def _decode(text: str, size: int) -> Original:

@@ -8,11 +8,12 @@ import polars as pl
 
 from nashduel_service.data.numbering import number_exactly, number_texts
 from nashduel_service.data.validate import Faults
-from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.ragged import Flags, Floats, Ints, Texts
+from nashduel_service.errors import quote
+from nashduel_service.ragged import Flags, Floats, Ints, Segments, Texts
 from nashduel_service.readers.layouts.identity import number_prompts, prompt_headers
 from nashduel_service.readers.layouts.unused import check_prompts
 from nashduel_service.readers.table import RoleTable
+from nashduel_service.schemas.prompts import NumberRange
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 
@@ -35,9 +36,7 @@ class Cells:
             ids, self.prompt = number_prompts(table)
             self._warn_of_lookalikes("prompt", ids.unique(maintain_order=True))
             self.ids = ids.to_numpy()
-            blank = (self.ids == "")[self.prompt]
-            if blank.any():
-                raise InputError(Fault(self._empty("prompt"), row=int(table.rows[blank.argmax()])))
+            table.refuse((self.ids == "")[self.prompt], self._empty("prompt"))
         check_prompts(table, self.prompt, prompt_headers(table.headers))
         self.faults = Faults(self.ids, report, tabular=True)
 
@@ -45,6 +44,15 @@ class Cells:
     def order(self) -> Ints:
         """Sorts the rows by prompt."""
         return self.prompt.argsort(kind="stable")
+
+    @cached_property
+    def segments(self) -> Segments:
+        """Each prompt's rows, once they are in `order`."""
+        return Segments(np.bincount(self.prompt, minlength=len(self.ids)))
+
+    def given(self, *fields: str) -> dict[str, Ints]:
+        """`RawBatch.given`, where every prompt has these fields."""
+        return dict.fromkeys(fields, np.arange(len(self.ids)))
 
     @cached_property
     def labeller(self) -> Texts | None:
@@ -84,17 +92,20 @@ class Cells:
         self._warn_of_lookalikes(roles[0], texts.head(int(named.max(initial=-1)) + 1), uses)
         empty = (texts == "").to_numpy()[columns]
         if are_texts and empty.any():
-            missing = np.array([self.table.cells[role].is_null().to_numpy() for role in roles])
-            lost = missing.all(axis=1, keepdims=True) & (len(self.prompt) > 2)
-            if all(self.has(f"name_{role}") for role in roles):
-                missing &= lost  # A model that is named and has no text said nothing.
-            elif not self.table.typed:
-                # An empty cell is an empty text, unless its prompt or its column has no text.
-                missing &= lost | ~np.isin(self.prompt, self.prompt[~missing.all(axis=0)])
-            empty[: len(roles)] = missing
+            empty[: len(roles)] = self._missing_texts(roles)
         for role, missing in zip(roles, empty, strict=False):
             self.flag_empty(role, missing)
         return texts.to_numpy(), columns
+
+    def _missing_texts(self, roles: tuple[str, ...]) -> Flags:
+        """Shape (roles, rows). The null cells that cannot be taken for an empty text."""
+        missing = np.array([self.table.cells[role].is_null().to_numpy() for role in roles])
+        whole_column = missing.all(axis=1, keepdims=True) & (len(self.prompt) > 2)
+        if all(self.has(f"name_{role}") for role in roles):
+            missing &= whole_column  # A model that is named and has no text said nothing.
+        elif not self.table.typed:
+            missing &= whole_column | ~np.isin(self.prompt, self.prompt[~missing.all(axis=0)])
+        return missing
 
     def numbers(self, role: str) -> Floats:
         """A column of finite numbers, with NaN where a cell says that it has none."""
@@ -104,6 +115,11 @@ class Cells:
         else:
             values = self._parse(role, self.text(role).str.strip_chars())
         self.flag(np.isinf(values), lambda i: f"{self.holds(role, i)}; write a finite number")
+        return values
+
+    def numbers_within(self, role: str, rule: NumberRange) -> Floats:
+        values = self.numbers(role)
+        self.flag(rule.excludes(values), lambda i: f"{self.holds(role, i)}; write {rule.allowed}")
         return values
 
     def holds(self, role: str, row: int) -> str:

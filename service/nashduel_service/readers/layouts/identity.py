@@ -7,18 +7,18 @@ table has one, byte for byte, and otherwise its name. A leaderboard rates names 
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import starmap
 
 import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import Carried
+from nashduel_service.data.json_text import to_json
 from nashduel_service.data.numbering import number_texts
 from nashduel_service.errors import InputError
 from nashduel_service.ragged import Floats, Ints
-from nashduel_service.readers.layouts import chats
-from nashduel_service.readers.layouts.chats import BREAK, Dialogue
+from nashduel_service.readers.layouts import chats, listed, shared_start
+from nashduel_service.readers.layouts.context import Dialogue, assemble, joined, prefixed
 from nashduel_service.readers.layouts.roles import (
     ID_WORDS,
     NAME_HEADERS,
@@ -50,7 +50,7 @@ _CONTEXT = {
     "turn": ("turn", "turn_id", "turn_index", "turn_idx", "turn_number", "turn_num", "turn_no"),
 }
 _KINDS = {plain(name): kind for kind, names in _CONTEXT.items() for name in names}
-_ENOUGH = {"id", "text", "messages", "input", "context", "other"}
+_STANDALONE = {"id", "text", "messages", "input", "context", "other"}
 """The kinds that can be a prompt alone. The rest only add to one."""
 _SAYS_TEXT = {*TEXT_WORDS, "reply", "summary", "translation"}
 _SAYS_NAME = {"model", "id", "name", "winner", "loser"}
@@ -94,7 +94,7 @@ def context_columns(headers: Mapping[int, str], roles: Collection[str]) -> list[
     """The columns that make up the prompt, among those that `roles` have left free."""
     order = list(_KINDS)
     found = {index: plain(name) for index, name in headers.items() if plain(name) in _KINDS}
-    if not any(_KINDS[name] in _ENOUGH for name in found.values()):
+    if not any(_KINDS[name] in _STANDALONE for name in found.values()):
         found = {index: name for index, name in found.items() if _KINDS[name] != "turn"}
     if "response" in roles:
         # Beside one response, `system` may be its author. `unused` asks if it matters.
@@ -118,7 +118,7 @@ def prompt_headers(headers: Mapping[str, str]) -> list[str]:
 
 def has_prompt(headers: Mapping[str, str]) -> bool:
     """Whether some column identifies a prompt. A system message or a turn alone does not."""
-    return any(kind_of(name) in _ENOUGH for role, name in headers.items() if is_prompt(role))
+    return any(kind_of(name) in _STANDALONE for role, name in headers.items() if is_prompt(role))
 
 
 def messages_column(role: str) -> str:
@@ -154,52 +154,48 @@ class Identifier:
         self._first_turn = 1
 
     def __call__(self, table: RoleTable) -> RoleTable:
-        asked = [x for x in table.headers if is_prompt(x) and kind_of(table.headers[x]) == "text"]
-        table = chats.one_pair_a_row(table)
-        if self._keeps_texts and asked and (x := chats.listed_turns_as_messages(table, asked[0])):
-            columns = Carried.PROMPT_MESSAGES, *map(messages_column, "ab")
-            table = _with(table, dict(zip(columns, x, strict=True)))
+        asked = [role for role, kind in _prompt_kinds(table).items() if kind == "text"]
+        table = listed.one_pair_a_row(table)
         if self._keeps_texts:
-            table = _with_last_message(table)
-        table, shared = self._split_responses(chats.join_listed_turns(table, asked))
-        roles = list(filter(is_prompt, table.headers))
-        if not roles and shared is None:
+            table = _with_listed_messages(table, asked)
+        table, shared = self._split_responses(listed.join_listed_turns(table, asked))
+        kinds = _prompt_kinds(table)
+        if shared is None and (not kinds or (len(kinds) == 1 and chats.is_plain(table, "prompt"))):
             return table
-        if len(roles) == 1 and shared is None and chats.is_plain(table, "prompt"):
-            return table
+        return self._with_one_prompt_column(table, kinds, shared)
 
-        kinds = {role: kind_of(table.headers[role]) for role in roles}
-        keys = [role for kind in ("id", "turn") for role in roles if kinds[role] == kind]
-        said = [role for role in roles if role not in keys]
-        whole, rest = _context(table, {role: kinds[role] for role in said}, shared)
-        text = whole.text if whole else None
-        headers = [table.headers[role] for role in said] + [IMPLICIT] * (shared is not None)
-        key_headers = [table.headers[role] for role in keys]
-        key = _key(table, keys)
+    def _with_one_prompt_column(
+        self, table: RoleTable, kinds: Mapping[str, str], shared: Dialogue | None
+    ) -> RoleTable:
+        """Make `prompt` each row's ids or its text. The other of the two goes to `_REST`."""
+        keys = [role for kind in ("id", "turn") for role in kinds if kinds[role] == kind]
+        said = {role: kind for role, kind in kinds.items() if role not in keys}
+        whole, left_out = assemble(table, said, shared)
+        text, key = [whole.text] if whole else [], [_key(table, keys)] if keys else []
+        text_headers = [table.headers[role] for role in said] + [IMPLICIT] * (shared is not None)
+        key_headers, has_id = [table.headers[role] for role in keys], "id" in kinds.values()
+
         if self._keeps_texts and any(chats.holds_bytes(table.cells[role]) for role in said):
             # Its text has a digest in place of an image, so no output may pass it for the prompt.
             table = _with(table, {Carried.PROMPT_TEXT: pl.Series([""] * len(table.rows))})
         elif self._keeps_texts and whole:
             table = _with_messages(table, kinds, whole)
-            if key is not None and "id" in kinds.values():
-                if self._by_text:
-                    table = _with(table, {Carried.PROMPT_ID: key})
-                elif rest is not None:
-                    table = _with(table, {Carried.PROMPT_TEXT: whole.text})
-        if text is None or ("id" in kinds.values() and not self._by_text):
-            assert key is not None
-            called, rest, headers = key, _joined([text, rest]), key_headers + headers
-        else:
-            called, rest, headers = text, _joined([key, rest]), headers + key_headers
+            if has_id and self._by_text:
+                table = _with(table, {Carried.PROMPT_ID: key[0]})
+            elif has_id and left_out:
+                table = _with(table, {Carried.PROMPT_TEXT: whole.text})
 
-        cells = table.cells.drop(roles).with_columns(prompt=called)
-        if rest is not None:
+        if not whole or (has_id and not self._by_text):
+            (name, *others), headers = key + text + left_out, key_headers + text_headers
+        else:
+            (name, *others), headers = text + key + left_out, text_headers + key_headers
+        table = table.without(*kinds).with_columns(prompt=name)
+        if others:
             # A hash tells prompts apart without becoming a part of what a model reads.
-            rest = rest.replace("", None)
-            cells = cells.with_columns((rest.hash() if self._by_text else rest).alias(_REST))
-        others = {role: name for role, name in table.headers.items() if role not in roles}
-        own = {prompt_role(place): name for place, name in enumerate(headers)}
-        return replace(table, cells=cells, headers=own | others)
+            rest = joined(*others).replace("", None)
+            table = _with(table, {_REST: rest.hash() if self._by_text else rest})
+        own = {prompt_role(place): header for place, header in enumerate(headers)}
+        return replace(table, headers={**own, **table.headers})
 
     def _split_responses(self, table: RoleTable) -> tuple[RoleTable, Dialogue | None]:
         """The table with plain responses, and the context that the responses started with."""
@@ -214,23 +210,22 @@ class Identifier:
             # MT-Bench repeats both whole conversations in the rows of each turn.
             judged = self._turns_judged(table) if sides[0] == "a" else None
             if judged is not None:
-                first, second = (chats.first_turns(side, judged) for side in (first, second))
-            start, responses = chats.split_chats(first, second, judged is not None)
+                first, second = (shared_start.first_turns(side, judged) for side in (first, second))
+            start, responses = shared_start.split_chats(first, second, judged is not None)
             shared = Dialogue.of_turns(start, table.cells[sides[0]])
-            for role, turns in (
-                zip(sides, (first, second), strict=True) if self._keeps_texts else ()
-            ):
-                messages = chats.response_messages(table.cells[role], start.list.len(), turns)
-                table = _with(table, {messages_column(role): messages})
+            if self._keeps_texts:
+                for role, turns in zip(sides, (first, second), strict=True):
+                    messages = chats.response_messages(table.cells[role], start.list.len(), turns)
+                    table = _with(table, {messages_column(role): messages})
             implied = bool((first.list.len() > 1).any())
         elif first is not None or second is not None:
             names = " and ".join(table.headers[role] for role in sides)
-            raise InputError(f"give {names} in one form; {chats.SHAPE}")
+            raise InputError(f"give {names} in one form; {chats.HOW_TO_WRITE}")
         elif stated or self._implicit is False or sides != chats.SIDES:
             return table, None
         else:
-            shared, responses = chats.split_texts(table)
-            implied = chats.implies_prompts(shared.text)
+            start, responses = shared_start.split_texts(table)
+            shared, implied = Dialogue.of(start, "user"), shared_start.implies_prompts(start)
         if self._implicit is None:
             self._implicit = implied
         if self._implicit and not stated:
@@ -238,8 +233,8 @@ class Identifier:
             table.refuse((shared.text == "").to_numpy(), message)
         elif first is None:
             return table, None
-        cells = table.cells.with_columns(**dict(zip(sides, responses, strict=True)))
-        return replace(table, cells=cells), shared if self._implicit or implied else None
+        table = _with(table, dict(zip(sides, responses, strict=True)))
+        return table, shared if self._implicit or implied else None
 
     def _turns_judged(self, table: RoleTable) -> Floats | None:
         """How many turns of its conversations each row is about, if a column of the prompt says."""
@@ -252,14 +247,20 @@ class Identifier:
         return None
 
 
+def _prompt_kinds(table: RoleTable) -> dict[str, str]:
+    return {role: kind_of(name) for role, name in table.headers.items() if is_prompt(role)}
+
+
 def _with(table: RoleTable, columns: Mapping[str, pl.Series]) -> RoleTable:
     """The table with more columns, which play no role."""
-    named = (column.alias(str(name)) for name, column in columns.items())
-    return replace(table, cells=table.cells.with_columns(named))
+    return table.with_columns(*(column.alias(str(name)) for name, column in columns.items()))
 
 
-def _with_last_message(table: RoleTable) -> RoleTable:
-    """Where `chosen` is the content of a chat's last message, keep its tool calls and the like."""
+def _with_listed_messages(table: RoleTable, asked: Sequence[str]) -> RoleTable:
+    """Keep the messages that flattening would lose: Arena's turns, or a chat's last message."""
+    if asked and (found := listed.listed_turns_as_messages(table, asked[0])):
+        columns = Carried.PROMPT_MESSAGES, *map(messages_column, "ab")
+        return _with(table, dict(zip(columns, found, strict=True)))
     for role, header in table.headers.items():
         is_source = is_prompt(role) and table.headers.get("chosen") == f"{header}[-1].content"
         if is_source and (found := chats.last_and_rejected(table, role)):
@@ -270,8 +271,9 @@ def _with_last_message(table: RoleTable) -> RoleTable:
 def _with_messages(table: RoleTable, kinds: Mapping[str, str], whole: Dialogue) -> RoleTable:
     """The table with its prompts' messages and tools, if they are more than one plain text."""
     for role, kind in kinds.items():
-        if kind == "tools" and (tools := chats.tools_to_json(table.cells[role])).count():
-            table = _with(table, {Carried.TOOLS: tools})
+        if kind == "tools":
+            tools = to_json(table.cells[role]).replace(["[]", "{}", '""', '"[]"'], None)
+            table = _with(table, {Carried.TOOLS: tools}) if tools.count() else table
     is_chat = whole.is_chat or not {"system", "tools"}.isdisjoint(kinds.values())
     if not is_chat and Carried.PROMPT_MESSAGES not in table.cells:
         return table
@@ -279,95 +281,18 @@ def _with_messages(table: RoleTable, kinds: Mapping[str, str], whole: Dialogue) 
     return _with(table, {Carried.PROMPT_MESSAGES: "[" + messages + "]"})
 
 
-def _key(table: RoleTable, roles: Sequence[str]) -> pl.Series | None:
+def _key(table: RoleTable, roles: Sequence[str]) -> pl.Series:
     """Each row's ids and turn as one text, such as `81, turn 2`. Empty if the first id is."""
-    if not roles:
-        return None
 
     def spelt(place: int, role: str) -> pl.Series:
         header, text = table.headers[role], table.text(role)
         if kind_of(header) == "turn":
             # pandas writes 2.0 in a column that has a gap.
-            return _prefixed("turn ", text.str.strip_suffix(".0"))
-        return _prefixed(f"{header} ", text) if place else text
+            return prefixed("turn ", text.str.strip_suffix(".0"))
+        return prefixed(f"{header} ", text) if place else text
 
     first, *others = starmap(spelt, enumerate(roles))
-    key = _joined([first, *others], ", ")
-    assert key is not None
-    return key.zip_with(first != "", first)
-
-
-def _context(
-    table: RoleTable, kinds: Mapping[str, str], shared: Dialogue | None
-) -> tuple[Dialogue | None, pl.Series | None]:
-    """Each row's whole prompt, and the columns left out of it as seeming to repeat it."""
-
-    def having(*wanted: str) -> list[str]:
-        return [role for kind in wanted for role in kinds if kinds[role] == kind]
-
-    alone = [x for x in having("context", "other") if table.cells[x].dtype == pl.String]
-    main = next(iter(having("text", "input") or alone * (len(kinds) == 1)), None)
-    asked = chats.read(table, main, "user") if main else None
-    if asked and Carried.PROMPT_MESSAGES in table.cells:
-        # Of a list of turns, only the first comes before the responses.
-        first = table.cells[Carried.PROMPT_MESSAGES].str.strip_chars("[]")
-        asked = replace(asked, messages=lambda: first)
-    leading, rest = [], []
-    for role in having("system", "tools", "other", "context", "text", "input", "history"):
-        if role == main:
-            continue
-        title = _title(table.headers[role])
-        part = chats.read(table, role, title)
-        if kinds[role] == "history":
-            part = chats.with_paired_turns(part, table.cells[role])
-        if main and asked and kinds[role] in ("text", "input", "context") and not part.is_chat:
-            # A column `prompt` often has the others filled into a template already.
-            templated = plain(table.headers[main]) == "prompt"
-            said = part.text.str.strip_prefix(f"{title}: ")
-            repeated = asked.text.str.contains(pl.lit(said), literal=True) & templated
-            rest.append(part.only(repeated).text)
-            part = part.only(~repeated)
-            if kinds[role] == "input" and not asked.is_chat:
-                both = _joined([asked.text, said.zip_with(~repeated, part.text)])
-                assert both is not None
-                asked = Dialogue.of(both, "user")
-                continue
-        leading.append(part)
-
-    earlier = [chats.read_messages(table, role, asked) for role in having("messages")]
-    parts = [*earlier, *([shared] if shared else [])]
-    if asked and not asked.is_chat:
-        # Where a chat is one message in other words, the prompt's own column is the text.
-        for place, chat in enumerate(parts):
-            reworded = chat.is_one_message & (asked.text != "") & (chat.text != asked.text)
-            rest.append(chat.only(reworded).text)
-            parts[place] = chat.only(~reworded)
-    if asked:
-        parts.insert(len(earlier), asked)
-    whole = reduce(Dialogue.merge, parts) if parts else None
-    for part in reversed(leading):
-        whole = part.before(whole) if whole else part
-    if whole:
-        whole = replace(whole, is_chat=any(part.is_chat for part in (*leading, *parts)))
-    return whole, _joined(rest)
-
-
-def _title(header: str) -> str:
-    kind = kind_of(header)
-    return kind if kind in ("system", "tools") else header
-
-
-def _prefixed(prefix: str, texts: pl.Series) -> pl.Series:
-    return (prefix + texts).zip_with(texts != "", texts)
-
-
-def _joined(texts: Sequence[pl.Series | None], separator: str = BREAK) -> pl.Series | None:
-    """Join each row's non-empty texts."""
-    given = [text for text in texts if text is not None]
-    if len(given) < 2:
-        return given[0] if given else None
-    filled = (pl.lit(text.replace("", None)) for text in given)
-    return pl.select(pl.concat_str(filled, separator=separator, ignore_nulls=True)).to_series()
+    return joined(first, *others, separator=", ").zip_with(first != "", first)
 
 
 def number_prompts(table: RoleTable) -> tuple[pl.Series, Ints]:
@@ -388,13 +313,13 @@ def number_prompts(table: RoleTable) -> tuple[pl.Series, Ints]:
     if rest.gather(some_row[prompt]).equals(rest):
         return ids, prompt
     contexts, context = number_texts(rest.cast(pl.String).fill_null(""), keep_spelling=True)
-    _, first, found = np.unique(prompt * len(contexts) + context, True, True)
+    key = prompt * len(contexts) + context
+    _, first, found = np.unique(key, return_index=True, return_inverse=True)
     if len(first) == len(ids):
         return ids, prompt
     order = first.argsort()
     owner, ids = prompt[first[order]], ids.gather(prompt[first[order]])
     if rest.dtype == pl.String:
-        longer = _joined([ids, contexts.gather(context[first[order]])])
-        assert longer is not None
+        longer = joined(ids, contexts.gather(context[first[order]]))
         ids = longer.zip_with(pl.Series(np.bincount(owner)[owner] > 1) & (ids != ""), ids)
     return ids, order.argsort()[found]

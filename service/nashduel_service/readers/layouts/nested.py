@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.ragged import Ints
+from nashduel_service.ragged import Ints, lengths_of
+from nashduel_service.readers.layouts.chats import is_structured, list_lengths
 from nashduel_service.readers.layouts.roles import plain
 from nashduel_service.readers.table import RoleTable
 
@@ -49,13 +50,17 @@ def extract(
         walk.visit(path)
         if role in lists:
             walk.expand(path)
-    fields = {role: _plain(walk.nodes[path]) for role, path in paths.items()}
+    fields = {role: _scalars_as_text(walk.nodes[path]) for role, path in paths.items()}
     cells = table.cells[walk.source] if walk.expanded else table.cells
     return replace(table, cells=cells.with_columns(**fields), rows=walk.rows)
 
 
-def field_beside(table: RoleTable, role: str, path: Path, names: Sequence[str]) -> Path | None:
-    """The innermost field on the way to a role's own that has one of these names."""
+def field_beside(
+    table: RoleTable, role: str, paths: Mapping[str, Path], names: Sequence[str]
+) -> Path | None:
+    """The innermost field on the way to a role's own that has one of these names, if any."""
+    if not (path := paths.get(role)):
+        return None
     walk = _Walk(table.rows, {path[:1]: table.cells[role]})
     walk.visit(path)
     for end in range(len(path) - 1, 0, -1):
@@ -108,13 +113,13 @@ class _Walk:
         column = self.nodes[path]
         if isinstance(column.dtype, pl.List | pl.Array):
             column = column.cast(pl.List(column.dtype.inner))
-            lengths = column.list.len().fill_null(0).to_numpy().astype(np.int64)
+            lengths = list_lengths(column)
             return column.explode(empty_as_null=True, keep_nulls=True), np.maximum(lengths, 1)
         if column.dtype != pl.Binary or not column.bin.starts_with(b"[").any():
             return None
         lists = self._decode(column, path, lambda x: _LIST.decode(x) if x[:1] == b"[" else [x])
         lists = [items or [None] for items in lists]
-        return _as_column([*chain.from_iterable(lists)]), np.array([*map(len, lists)], np.int64)
+        return _as_column([*chain.from_iterable(lists)]), lengths_of(lists)
 
     def _field(self, column: pl.Series, path: Path, key: str) -> pl.Series:
         if column.null_count() == len(column):
@@ -141,7 +146,9 @@ class _Walk:
         if not (found := self._elements(path)):
             raise _not_nested(path, None)
         last = found[0].gather(found[1].cumsum() - 1)
-        unanswered = _plain(self._field(last, path, "role")).ne_missing("assistant").to_numpy()
+        unanswered = (
+            _scalars_as_text(self._field(last, path, "role")).ne_missing("assistant").to_numpy()
+        )
         if unanswered.any():
             message = f"column {quote(path[0])} must end with the assistant's answer"
             raise InputError(Fault(message, row=int(self.rows[unanswered.argmax()])))
@@ -166,9 +173,9 @@ def _as_column(values: Sequence[msgspec.Raw | bytes | None]) -> pl.Series:
     return column.set(column.eq_missing(b"null"), None)
 
 
-def _plain(column: pl.Series) -> pl.Series:
+def _scalars_as_text(column: pl.Series) -> pl.Series:
     """JSON's texts and numbers as strings. Lists and objects stay JSON, in bytes."""
-    if column.dtype != pl.Binary or any(column.bin.starts_with(x).any() for x in (b"[", b"{")):
+    if column.dtype != pl.Binary or is_structured(column):
         return column
     values = [text and _VALUE.decode(text) for text in column.to_list()]
     return pl.Series(values, dtype=pl.String, strict=False)

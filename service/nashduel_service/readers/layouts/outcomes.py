@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -48,7 +47,7 @@ def explain(
         row = int(table.rows[strange[index].argmax()])
         raise InputError(Fault(ask(table.headers["winner"], numbers), row=row))
     share = pl.Series(SHARE, [meanings.get(x) for x in keys], pl.Float64).gather(index)
-    return replace(table, cells=table.cells.with_columns(share)), bool(soft.keys() - known.keys())
+    return table.with_columns(share), bool(soft.keys() - known.keys())
 
 
 def is_number(value: str) -> bool:

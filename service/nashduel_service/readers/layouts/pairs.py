@@ -16,15 +16,7 @@ from nashduel_service.data.numbering import (
 from nashduel_service.data.validate import check_weights
 from nashduel_service.errors import InputError
 from nashduel_service.limits import MAX_RESPONSES
-from nashduel_service.ragged import (
-    Flags,
-    Floats,
-    Ints,
-    Ragged,
-    Segments,
-    Texts,
-    changes,
-)
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, Texts, changes
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.outcomes import SHARE, ask, is_number
 from nashduel_service.readers.layouts.roles import ROLES, plain
@@ -53,7 +45,7 @@ def as_votes(cells: Cells, names: Texts, a: Ints, b: Ints, share: Floats) -> Raw
     order = cells.order
     columns: tuple[Any, ...] = cells.prompt, cells.table.rows, a, b, share, weight
     votes = Votes(*(column[order] for column in columns), labeller=cells.labeller_of(order))
-    return RawBatch(cells.ids, names, {"comparisons": np.arange(len(cells.ids))}, votes=votes)
+    return RawBatch(cells.ids, names, cells.given("comparisons"), votes=votes)
 
 
 def read_votes(cells: Cells) -> RawBatch:
@@ -76,26 +68,18 @@ def _shares(cells: Cells, names: Texts, a: Ints, b: Ints, winner: Ints) -> Float
     meaning[used] = [_keyword(name, keywords) for name in names[used]]
 
     by_side = meaning[winner]
-    by_name = np.select([winner == a, winner == b], [1.0, 0.0], np.nan)
-    if cells.has("name_a") and cells.has("name_b"):
-        # Beside texts, the winner may be the name of the model that wrote one.
-        won, (first, second) = cells.text("winner"), map(cells.text, ("name_a", "name_b"))
-        is_a, is_b = (won == first).to_numpy(), (won == second).to_numpy()
-        if not (np.isnan(by_side) & ~is_a & ~is_b & ~np.isnan(by_name)).any():
-            # No row names its winner by its text, so `B` is a side even where a response says B.
-            by_name = np.full(len(winner), np.nan)
-        by_name = np.select([is_a & ~is_b, is_b & ~is_a], [1.0, 0.0], by_name)
-    share, unsaid = np.where(np.isnan(by_side), by_name, by_side), np.ones(len(winner), bool)
+    by_name = _by_name(cells, a, b, winner, by_side)
+    share, unexplained = np.where(np.isnan(by_side), by_name, by_side), np.ones(len(winner), bool)
     blank = np.zeros(len(names), bool)
     blank[used] = [name.strip().casefold() in _NO_VERDICT for name in names[used]]
     # An empty cell is no vote for an empty text.
     share[(names == "")[winner]] = np.nan
     if SHARE in cells.table.cells:
-        unsaid = cells.table.cells[SHARE].is_null().to_numpy()
-        share = np.where(unsaid, share, cells.table.cells[SHARE].to_numpy())
-    _flag_unknown(cells, names, winner, unsaid, unsaid & np.isnan(share) & ~blank[winner])
+        unexplained = cells.table.cells[SHARE].is_null().to_numpy()
+        share = np.where(unexplained, share, cells.table.cells[SHARE].to_numpy())
+    _flag_unknown(cells, names, winner, unexplained, unexplained & np.isnan(share) & ~blank[winner])
     cells.flag(
-        unsaid & (np.abs(by_side - by_name) > 0) & (a != b),
+        unexplained & (np.abs(by_side - by_name) > 0) & (a != b),
         lambda i: (
             f"{cells.holds('winner', i)}, which is both a response's name and the word for "
             "another outcome; write left, right or draw, or rename the response"
@@ -104,14 +88,28 @@ def _shares(cells: Cells, names: Texts, a: Ints, b: Ints, winner: Ints) -> Float
     return share
 
 
-def _flag_unknown(cells: Cells, names: Texts, winner: Ints, unsaid: Flags, unknown: Flags) -> None:
+def _by_name(cells: Cells, a: Ints, b: Ints, winner: Ints, by_side: Floats) -> Floats:
+    """Each vote's share for `a` where its winner is a response or its model, and else NaN."""
+    by_response = np.select([winner == a, winner == b], [1.0, 0.0], np.nan)
+    if not (cells.has("name_a") and cells.has("name_b")):
+        return by_response
+    is_a, is_b = ((cells.text("winner") == cells.text(x)).to_numpy() for x in ("name_a", "name_b"))
+    if not (np.isnan(by_side) & ~is_a & ~is_b & ~np.isnan(by_response)).any():
+        # No row names its winner by its text, so `B` is a side even where a response says B.
+        by_response[:] = np.nan
+    return np.select([is_a & ~is_b, is_b & ~is_a], [1.0, 0.0], by_response)
+
+
+def _flag_unknown(
+    cells: Cells, names: Texts, winner: Ints, unexplained: Flags, unknown: Flags
+) -> None:
     """Flag the winners that mean nothing. Many are the file's own codes, and a few are typos."""
     if not unknown.any():
         return
     values = np.unique(winner[unknown])
     if (numbers := any(map(is_number, names[values]))) and cells.table.texts:
         # Among codes, a 1 is no vote for a response that happens to say 1.
-        coded = [x for x in np.unique(winner[unsaid]) if is_number(names[x])]
+        coded = [x for x in np.unique(winner[unexplained]) if is_number(names[x])]
         values, unknown = np.union1d(values, coded), unknown | np.isin(winner, coded)
     if numbers or (len(values) > 1 and 2 * unknown.sum() > len(unknown)):
         question = ask(cells.table.headers["winner"], names[values].tolist())
@@ -132,7 +130,7 @@ def read_counts(cells: Cells) -> RawBatch:
     names, (a, b) = cells.names("a", "b")
     roles = list(filter(cells.has, _COUNT_SHARES))
     order = cells.order
-    counts = np.array([_count(cells, role) for role in roles]).T[order]
+    counts = np.array([cells.numbers_within(role, WEIGHT) for role in roles]).T[order]
     # A row's first count stays even at 0, to name its pair. A self-comparison is dropped once.
     kept = (counts > 0) & (a != b)[order, None]
     kept[:, 0] = True
@@ -140,16 +138,7 @@ def read_counts(cells: Cells) -> RawBatch:
     row, share = order[place], np.array([_COUNT_SHARES[role] for role in roles])[outcome]
     place = cells.prompt[row], cells.table.rows[row]
     votes = Votes(*place, a[row], b[row], share, counts[kept], labeller=cells.labeller_of(row))
-    given = {"comparisons": np.arange(len(cells.ids))}
-    return RawBatch(cells.ids, names, given, votes=votes, a_first=False)
-
-
-def _count(cells: Cells, role: str) -> Floats:
-    counts = cells.numbers(role)
-    cells.flag(
-        WEIGHT.excludes(counts), lambda i: f"{cells.holds(role, i)}; it must be {WEIGHT.allowed}"
-    )
-    return counts
+    return RawBatch(cells.ids, names, cells.given("comparisons"), votes=votes, a_first=False)
 
 
 def read_choices(cells: Cells) -> RawBatch:
@@ -164,12 +153,9 @@ def read_scored_pairs(cells: Cells) -> RawBatch:
     names, sides = cells.names("a", "b")
     sign, value = (-1, "rank") if cells.has("rank_a") else (1, "score")
     scores = sign * np.array([cells.numbers(f"{value}_{side}") for side in "ab"])
-    if (
-        cells.has("ranking")
-        and not cells.has("weight")
-        and (ranked := _as_rankings(cells, sides, scores))
-    ):
-        return RawBatch(cells.ids, names, {"rankings": np.arange(len(cells.ids))}, ranked=ranked)
+    may_be_rankings = cells.has("ranking") and not cells.has("weight")
+    if may_be_rankings and (ranked := _as_rankings(cells, sides, scores)):
+        return RawBatch(cells.ids, names, cells.given("rankings"), ranked=ranked)
     return as_votes(cells, names, sides[0], sides[1], (np.sign(scores[0] - scores[1]) + 1) / 2)
 
 
@@ -181,19 +167,18 @@ def _as_rankings(cells: Cells, sides: Ints, scores: Floats) -> RankingRows | Non
     labels, label = number_texts(cells.text("ranking"))
     cells.flag_empty("ranking", cells.table.cells["ranking"].is_null().to_numpy())
     ranking = np.unique(cells.prompt * len(labels) + label, return_inverse=True)[1]
-    if (who := cells.labeller) is not None:
-        some_row = np.unique(ranking, return_index=True)[1][ranking]
-        if (who != who[some_row]).any():
-            return None
+    start = np.unique(ranking, return_index=True)[1][ranking]
+    if (who := cells.labeller) is not None and (who != who[start]).any():
+        return None
+    # Each row mentions two responses. `first` is a response's first mention in its ranking.
     mentions = (ranking * (sides.max(initial=0) + 1) + sides).T.ravel()
-    _, first, mark = np.unique(mentions, return_index=True, return_inverse=True)
-    score, (a, b) = scores.T.ravel(), np.sort(mark.reshape(-1, 2)).T
+    _, first, entry = np.unique(mentions, return_index=True, return_inverse=True)
+    score, (a, b) = scores.T.ravel(), np.sort(entry.reshape(-1, 2)).T
     sizes = np.bincount(ranking[first // 2])
     whole = (sizes * (sizes - 1) // 2 == np.bincount(ranking)).all() and (a != b).all()
-    if not whole or repeats(a * len(first) + b).any() or (score != score[first][mark]).any():
+    if not whole or repeats(a * len(first) + b).any() or (score != score[first][entry]).any():
         return None
     # Each prompt's rankings go in the file's order, and so do the responses of each.
-    start = np.unique(ranking, return_index=True)[1][ranking]
     first = first[np.lexsort((first, start[first // 2], cells.prompt[first // 2]))]
     row = first // 2
     ballot = changes(ranking[row]).cumsum()
@@ -203,9 +188,7 @@ def _as_rankings(cells: Cells, sides: Ints, scores: Floats) -> RankingRows | Non
 
 def probabilities(cells: Cells) -> Floats:
     """The `probability` column, checked to lie in [0, 1]."""
-    rule, p = MATRICES["probabilities"], cells.numbers("probability")
-    cells.flag(rule.excludes(p), lambda i: f"{cells.holds('probability', i)}; write {rule.allowed}")
-    return p
+    return cells.numbers_within("probability", MATRICES["probabilities"])
 
 
 def read_judgements(cells: Cells) -> RawBatch:
@@ -228,7 +211,7 @@ def read_judgements(cells: Cells) -> RawBatch:
     lines = _matrices(local, responses.lengths, responses.lengths <= MAX_RESPONSES)
     return replace(
         raw,
-        given=dict.fromkeys(("responses", "probabilities"), np.arange(len(cells.ids))),
+        given=cells.given("responses", "probabilities"),
         declared=Ragged(declared, responses),
         votes=None,
         lines={"probabilities": lines},
@@ -245,7 +228,7 @@ def _matrices(votes: Votes, sizes: Ints, wanted: Flags) -> NumberLists:
         )
     kept = wanted[votes.prompt]
     cell = (matrices.starts[votes.prompt] + votes.a * sizes[votes.prompt] + votes.b)[kept]
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", divide="ignore"):
         sums = np.bincount(cell, (votes.share * votes.weight)[kept], total)
         means = sums / np.bincount(cell, votes.weight[kept], total)
     heights = sizes[wanted]

@@ -77,11 +77,10 @@ def as_written(table: RoleTable) -> RoleTable:
 
 def _with_winners(table: RoleTable) -> RoleTable:
     """Fill an empty `winner` from the tool's own column, and clear the rejected answers."""
-    cells, headers = table.cells, dict(table.headers)
-    if (verdict := headers.pop(_TOOLS_VERDICT, None)) and (table.text("winner") == "").all():
-        cells, headers["winner"] = cells.with_columns(winner=_TOOLS_VERDICT), verdict
-    if headers.pop(_STATUS, None):
-        cells = cells.with_columns(
-            winner=pl.when(pl.lit(table.text(_STATUS)) != "Rejected").then("winner")
-        )
-    return replace(table, cells=cells.drop(_TOOLS_VERDICT, _STATUS, strict=False), headers=headers)
+    if _TOOLS_VERDICT in table.headers and (table.text("winner") == "").all():
+        headers = {**table.headers, "winner": table.headers[_TOOLS_VERDICT]}
+        table = replace(table.with_columns(winner=pl.col(_TOOLS_VERDICT)), headers=headers)
+    if _STATUS in table.headers:
+        kept = pl.lit(table.text(_STATUS) != "Rejected")
+        table = table.with_columns(winner=pl.when(kept).then("winner"))
+    return table.without(_TOOLS_VERDICT, _STATUS)

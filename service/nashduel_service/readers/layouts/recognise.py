@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nashduel_service.data.batch import RawBatch
 from nashduel_service.data.plan_keys import ID_COLUMN
 from nashduel_service.errors import InputError, quote
-from nashduel_service.readers.layouts import identity, pairs, plans, responses, samples, unused
+from nashduel_service.readers.layouts import identity, pairs, plans, responses, samples
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.labelling_tools import without_mturk_prefix
 from nashduel_service.readers.layouts.nested import Path, split_path
@@ -21,10 +21,12 @@ from nashduel_service.readers.layouts.roles import (
     ROLES,
     SAMPLE_HEADERS,
     SAMPLE_LIST_HEADERS,
+    TEXT_HEADERS,
     Selection,
     plain,
 )
 from nashduel_service.readers.layouts.shapes import SHAPES, Shape
+from nashduel_service.readers.layouts.suspects import suspect, suspect_beside_samples
 from nashduel_service.schemas.prompts import FIELD_TYPES, FORMS, SAMPLE_LISTS
 
 _NAMES = ("name_a", "name_b")
@@ -74,8 +76,6 @@ class LayoutMatch(NamedTuple):
     """The roles that hold responses' texts."""
     paths: Mapping[str, Path] = {}
     """For each role that is a nested field or may be a list, the way to it from its column."""
-    outcomes: Mapping[str, str] = {}
-    """The user's own."""
     shape: Shape | None = None
     selection: Selection = Selection()
 
@@ -183,9 +183,8 @@ def _match_samples(headers: Sequence[str], selection: Selection) -> LayoutMatch 
 
 
 def _match_preferences(headers: Sequence[str], selection: Selection) -> LayoutMatch | None:
-    marked = not PROMPT_FIELDS.isdisjoint(headers)
     match = _match_fields(headers, selection, LAYOUTS)
-    if marked or (match and "winner" not in selection.named):
+    if not PROMPT_FIELDS.isdisjoint(headers) or (match and "winner" not in selection.named):
         return match
     in_use, found = list(_in_use(headers, selection).values()), _candidates(headers, selection)
     for shape in SHAPES:
@@ -224,7 +223,7 @@ def _match_fields(
     if "winner" in selection.named:
         paths.setdefault("winner", (every[match.columns["winner"]],))
     columns = {role: roots[index] for role, index in match.columns.items()}
-    return match._replace(columns=columns, paths=paths, outcomes=selection.outcomes)
+    return match._replace(columns=columns, paths=paths)
 
 
 def _root(name: str, headers: Sequence[str]) -> int | None:
@@ -241,8 +240,8 @@ def _match(
         return None
     extra = [role for role in candidates if role.startswith(EXTRA)]
     extra += (x for x in FOR_THE_JUDGE if x in selection.named or selection.purpose == "judge")
-    marked = not PROMPT_FIELDS.isdisjoint(headers)
-    if marked and "response" not in selection.named and "response" in candidates:
+    has_prompt_fields = not PROMPT_FIELDS.isdisjoint(headers)
+    if has_prompt_fields and "response" not in selection.named and "response" in candidates:
         # A whole prompt's row may carry one of its completions along.
         candidates = {k: v for k, v in candidates.items() if plain(headers[v[0]]) != "completion"}
     for layout in layouts:
@@ -261,53 +260,69 @@ def _complete(
     layout: Layout, columns: dict[str, int], headers: Sequence[str], selection: Selection
 ) -> LayoutMatch:
     """Add the prompt's columns to a layout's own, and those that could change the answer."""
-    texts = {
-        role for role, i in columns.items() if identity.holds_text(role, headers[i], selection)
-    }
-    if layout is PLAN:
-        texts = {side for side in "ab" if plain(headers[columns[side]]) == side}
-    if layout is SAMPLES:
-        texts = {"response"}
-        if "reward" not in selection.named and samples.is_list(headers[columns["response"]]):
-            columns.pop("reward", None)
-    for side in ("a", "b", "response", "chosen", "rejected"):
+    texts = _text_roles(layout, columns, headers, selection)
+    for side in TEXT_HEADERS:
         if side not in texts and f"name_{side}" not in selection.named:
             columns.pop(f"name_{side}", None)
-    if (selection.reads_labellers or layout is PLAN) and (
-        layout.is_of_pairs or "labeller" in columns
-    ):
+    lists_samples = layout is SAMPLES and samples.is_list(headers[columns["response"]])
+    if lists_samples and "reward" not in selection.named:
+        columns.pop("reward", None)
+    wants_labeller = selection.reads_labellers or layout is PLAN
+    if wants_labeller and (layout.is_of_pairs or "labeller" in columns):
         _find_labeller(columns, headers, selection)
+
     # A leaderboard's cluster may be a part of the prompt as well.
     taken = {index for role, index in columns.items() if role in ROLES}
-    free = {
-        index: name for index, name in _in_use(headers, selection).items() if index not in taken
-    }
+    free = {i: name for i, name in _in_use(headers, selection).items() if i not in taken}
     if layout is PLAN:
         free = {index: name for index, name in free.items() if plans.is_prompt(name, headers)}
-    named = selection.prompt or [headers[i] for i in identity.context_columns(free, columns)]
-    if layout is SAMPLES and not selection.prompt and samples.is_list(headers[columns["response"]]):
-        # A row is a whole prompt, so its id is the prompt's.
-        named = [*(name for name in free.values() if plain(name) == "id"), *named]
-    for place, name in enumerate(named):
-        found = _find(name, headers) if selection.prompt else _alike(name, headers)
+    # A row that lists samples is a whole prompt, so its id is the prompt's.
+    ids = [index for index, name in free.items() if lists_samples and plain(name) == "id"]
+    parts = [_find(name, headers) for name in selection.prompt] or [
+        _alike(headers[index], headers) for index in ids + identity.context_columns(free, columns)
+    ]
+    for place, found in enumerate(parts):
         columns[identity.prompt_role(place)] = _only("prompt", found, headers)
-    has_prompt = bool(selection.prompt) or identity.has_prompt(
-        {role: headers[index] for role, index in columns.items()}
-    )
-    suspects = {
-        (
-            layout is SAMPLES
-            and selection.samples
-            and unused.suspect_beside_samples(name, has_prompt)
-        )
-        or unused.suspect(name, columns, has_prompt, selection.purpose, headers): index
-        for index, name in free.items()
-        if index not in columns.values()
-    }
-    columns |= {role: index for role, index in suspects.items() if role}
+
+    columns |= _suspect_columns(layout, columns, free, headers, selection)
     if selection.purpose == "judge" and layout not in (RESPONSES, SAMPLES):
         layout = replace(layout, read=TEXTS.read)
     return LayoutMatch(layout, columns, frozenset(texts), selection=selection)
+
+
+def _text_roles(
+    layout: Layout, columns: Mapping[str, int], headers: Sequence[str], selection: Selection
+) -> set[str]:
+    """The roles whose columns hold what a response says, and not its name."""
+    if layout is SAMPLES:
+        return {"response"}
+    if layout is PLAN:
+        return {side for side in "ab" if plain(headers[columns[side]]) == side}
+    return {x for x, index in columns.items() if identity.holds_text(x, headers[index], selection)}
+
+
+def _suspect_columns(
+    layout: Layout,
+    columns: Mapping[str, int],
+    free: Mapping[int, str],
+    headers: Sequence[str],
+    selection: Selection,
+) -> dict[str, int]:
+    """A role for each of the `free` columns that is unused, and could change the answer."""
+    roles = {role: headers[index] for role, index in columns.items()}
+    has_prompt = bool(selection.prompt) or identity.has_prompt(roles)
+
+    def role_of(name: str) -> str | None:
+        if (
+            layout is SAMPLES
+            and selection.samples
+            and (x := suspect_beside_samples(name, has_prompt))
+        ):
+            return x
+        return suspect(name, columns, has_prompt, selection.purpose, headers)
+
+    unused = {index: name for index, name in free.items() if index not in columns.values()}
+    return {role: index for index, name in unused.items() if (role := role_of(name))}
 
 
 def _find_labeller(columns: dict[str, int], headers: Sequence[str], selection: Selection) -> None:
@@ -350,9 +365,8 @@ def unrecognised(rows: Sequence[Sequence[str]], selection: Selection) -> InputEr
     if others := usable[_NEAREST_SHOWN:]:
         needs = (f"{layout.name} ({', '.join(layout.lacking(candidates))})" for layout in others)
         remedies.append(f"or name the roles of {', '.join(needs)}")
-    remedies += ["a matrix needs its names in the header and the first column"] * (
-        not selection.names_a_role
-    )
+    if not selection.names_a_role:
+        remedies.append("a matrix needs its names in the header and the first column")
     if selection.samples:
         nested = {"messages": "messages", "choices": "choices.message.content"}
         likely = next((field for name, field in nested.items() if name in headers), "NAME")

@@ -9,6 +9,7 @@ from nashduel_service.data.json_text import to_json
 from nashduel_service.errors import InputError
 from nashduel_service.ragged import Flags
 from nashduel_service.readers.layouts import chats, nested, outcomes, plans, samples
+from nashduel_service.readers.layouts.listed import listed_texts
 from nashduel_service.readers.layouts.recognise import JUDGE_OUTPUT, SAMPLES, Layout, LayoutMatch
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE, MORE_WINNERS, PEOPLE
 from nashduel_service.readers.table import RoleTable
@@ -18,8 +19,9 @@ def reshape(match: LayoutMatch, table: RoleTable) -> tuple[Layout, RoleTable, li
     """The layout and the table, with one row a vote or a response, and any warnings."""
     layout, warnings = match.layout, []
     if paths := dict(match.paths):
-        if match.selection.reads_labellers and "labeller" not in paths:
-            table, paths = _with_nested_labeller(table, paths)
+        wants_labeller = match.selection.reads_labellers and "labeller" not in paths
+        if wants_labeller and (who := nested.field_beside(table, "winner", paths, PEOPLE)):
+            table, paths["labeller"] = table.with_columns(labeller=table.cells["winner"]), who
         names = {role: ".".join(path).replace(".[", "[") for role, path in paths.items()}
         table = replace(nested.extract(table, paths), headers={**table.headers, **names})
     if len(match.paths.get("response", ())) > 1:
@@ -28,10 +30,9 @@ def reshape(match: LayoutMatch, table: RoleTable) -> tuple[Layout, RoleTable, li
             warnings.append("rows that list no response are skipped")
             table = table.filter(~empty)
     if "name_response" in match.paths and _all_null(table, ["name_response"]).all():
-        headers = {role: x for role, x in table.headers.items() if role != "name_response"}
-        table = replace(table, cells=table.cells.drop("name_response"), headers=headers)
+        table = table.without("name_response")
     for role in table.headers.keys() & FOR_THE_JUDGE:
-        table = replace(table, cells=table.cells.with_columns(_as_lines(table.cells[role])))
+        table = table.with_columns(_as_lines(table.cells[role]).alias(role))
     if plans.ID in table.headers:
         table = plans.as_written(table)
     if layout is SAMPLES:
@@ -40,10 +41,11 @@ def reshape(match: LayoutMatch, table: RoleTable) -> tuple[Layout, RoleTable, li
     if match.for_a_judge:
         return layout, table, warnings
     if "winner" in table.headers:
-        table, soft = outcomes.explain(_stack_annotators(table, match), match.outcomes, match.shape)
+        table = _stack_annotators(table, match)
+        table, soft = outcomes.explain(table, match.selection.outcomes, match.shape)
         if soft:
             layout, table = JUDGE_OUTPUT, _as_probabilities(table)
-    elif match.outcomes:
+    elif match.selection.outcomes:
         raise InputError(
             f"was read as {layout.name}, which has no winner for --outcome to explain; "
             "name its column with --column winner=NAME"
@@ -51,22 +53,11 @@ def reshape(match: LayoutMatch, table: RoleTable) -> tuple[Layout, RoleTable, li
     return layout, table, warnings
 
 
-def _with_nested_labeller(
-    table: RoleTable, paths: dict[str, nested.Path]
-) -> tuple[RoleTable, dict[str, nested.Path]]:
-    """Add the field that says who voted, if there is one beside a nested winner."""
-    named = "winner" in paths and nested.field_beside(table, "winner", paths["winner"], PEOPLE)
-    if not named:
-        return table, paths
-    cells = table.cells.with_columns(labeller="winner")
-    return replace(table, cells=cells), paths | {"labeller": named}
-
-
 def _as_lines(column: pl.Series) -> pl.Series:
     """A list of texts, such as a rubric's criteria, with one a line. Other structures are JSON."""
-    if (listed := chats.listed_texts(column)) is not None:
-        return listed.list.join("\n").alias(column.name)
-    return to_json(column).alias(column.name) if chats.is_structured(column) else column
+    if (listed := listed_texts(column)) is not None:
+        return listed.list.join("\n")
+    return to_json(column) if chats.is_structured(column) else column
 
 
 def _all_null(table: RoleTable, roles: list[str]) -> Flags:
@@ -81,10 +72,9 @@ def _stack_annotators(table: RoleTable, match: LayoutMatch) -> RoleTable:
     names = [table.headers[role] for role in roles]
     row, column = np.divmod(np.arange(len(table.rows) * len(roles)), len(roles))
     winner = pl.concat(map(table.text, roles)).gather(column * len(table.rows) + row)
-    cells = table.cells.drop(roles[1:])[row]
-    cells = cells.with_columns(winner=winner, labeller=pl.Series(names).gather(column))
-    headers = {role: name for role, name in table.headers.items() if role not in roles[1:]}
-    headers["winner"] = ", ".join(names)
+    table = table.without(*roles[1:])
+    cells = table.cells[row].with_columns(winner=winner, labeller=pl.Series(names).gather(column))
+    headers = {**table.headers, "winner": ", ".join(names)}
     if match.selection.reads_labellers:
         headers["labeller"] = headers["winner"]
     return replace(table, cells=cells, rows=table.rows[row], headers=headers)

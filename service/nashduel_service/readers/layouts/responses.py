@@ -7,15 +7,7 @@ import polars as pl
 
 from nashduel_service.data.batch import NumberLists, RankingRows, RawBatch
 from nashduel_service.data.numbering import number_texts, repeats
-from nashduel_service.ragged import (
-    Flags,
-    Floats,
-    Ints,
-    Ragged,
-    Segments,
-    changes,
-    equal_segments,
-)
+from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, changes, equal_segments
 from nashduel_service.readers.layouts.cells import Cells
 from nashduel_service.readers.layouts.roles import RESPONSE_FIELDS, TEXT_HEADERS
 from nashduel_service.schemas.prompts import VECTORS
@@ -32,7 +24,7 @@ def read_ballots(cells: Cells) -> RawBatch:
     return _read_ballots(cells, ballot)
 
 
-def _names_ballots(cells: Cells) -> bool:
+def _has_ballot_ids(cells: Cells) -> bool:
     return cells.has("labeller") or cells.has("ranking")
 
 
@@ -54,7 +46,7 @@ def _read_ballots(cells: Cells, labeller: Ints) -> RawBatch:
     if np.isnan(score).any():
         order = order[~_only_unrated(cells, cells.prompt * len(names) + response, score)[order]]
     if cells.has("name_response") or (
-        "response" in cells.table.texts and not _names_ballots(cells)
+        "response" in cells.table.texts and not _has_ballot_ids(cells)
     ):
         score, merged = _merge_equal_texts(cells, key * len(names) + response, score, order)
         order = order[~merged[order]]
@@ -65,7 +57,7 @@ def _read_ballots(cells: Cells, labeller: Ints) -> RawBatch:
     ballot = changes(key[order]).cumsum()
     place, who = (cells.prompt[order], cells.table.rows[order]), cells.labeller_of(order)
     ranked = RankingRows(*place, ballot, response[order], score[order], labeller=who)
-    return RawBatch(cells.ids, names, {"rankings": np.arange(len(cells.ids))}, ranked=ranked)
+    return RawBatch(cells.ids, names, cells.given("rankings"), ranked=ranked)
 
 
 def _merge_equal_texts(cells: Cells, key: Ints, score: Floats, rows: Ints) -> tuple[Floats, Flags]:
@@ -75,7 +67,7 @@ def _merge_equal_texts(cells: Cells, key: Ints, score: Floats, rows: Ints) -> tu
         The scores, and which of `rows` were merged into an earlier one.
     """
     # Without a labeller, a repeat cannot be a second ranking that lacks an id of its own.
-    name = cells.text("name_response") if _names_ballots(cells) else np.arange(len(key))
+    name = cells.text("name_response") if _has_ballot_ids(cells) else np.arange(len(key))
     frame = pl.DataFrame({"key": key, "score": score, "name": name})
     of_several = pl.col("name").n_unique().over("key") == pl.len().over("key")
     mean, later = frame.select(
@@ -101,20 +93,16 @@ def read_responses(cells: Cells) -> RawBatch:
         repeats(cells.prompt * len(names) + response),
         lambda i: f"{cells.holds('response', i)} again; give each response of a prompt one row",
     )
-    order = cells.order
+    declared, lines = Ragged(response[cells.order], cells.segments), vectors(cells)
+    return RawBatch(cells.ids, names, cells.given("responses", *lines), declared, lines=lines)
+
+
+def vectors(cells: Cells) -> dict[str, NumberLists]:
+    """The numbers of a table with one row a response, by the field that they fill."""
     prompts = np.arange(len(cells.ids))
-    sizes = Segments(np.bincount(cells.prompt, minlength=len(prompts)))
-    lines = vectors(cells, sizes)
-    given = dict.fromkeys(("responses", *lines), prompts)
-    return RawBatch(cells.ids, names, given, Ragged(response[order], sizes), lines=lines)
-
-
-def vectors(cells: Cells, sizes: Segments) -> dict[str, NumberLists]:
-    """The numbers of a table with one row a response. `sizes` is each prompt's rows."""
-    prompts = np.arange(len(sizes))
-    ones = Segments(np.ones_like(prompts))
+    shape = prompts, Segments(np.ones_like(prompts)), cells.segments
     return {
-        field: NumberLists(prompts, ones, sizes, _values(cells, role)[cells.order])
+        field: NumberLists(*shape, cells.numbers_within(role, VECTORS[field])[cells.order])
         for role, field in RESPONSE_FIELDS.items()
         if cells.has(role)
     }
@@ -126,24 +114,14 @@ def read_texts(cells: Cells) -> RawBatch:
     names, columns = cells.names(*roles)
     prompt, response = cells.prompt[cells.order].repeat(len(roles)), columns.T[cells.order].ravel()
     again = repeats(prompt * len(names) + response)
-    if len(roles) == 1 and not _names_ballots(cells):
+    if len(roles) == 1 and not _has_ballot_ids(cells):
         cells.dropped += int(again.sum())
-    prompts = np.arange(len(cells.ids))
-    declared = Ragged(
-        response[~again], Segments(np.bincount(prompt[~again], minlength=len(prompts)))
-    )
-    texts = {"texts": Ragged(names[declared.values], declared.segments)}
-    given = dict.fromkeys(("responses", "texts"), prompts)
-    return RawBatch(cells.ids, names, given, declared, texts=texts)
+    sizes = Segments(np.bincount(prompt[~again], minlength=len(cells.ids)))
+    declared, texts = Ragged(response[~again], sizes), Ragged(names[response[~again]], sizes)
+    given = cells.given("responses", "texts")
+    return RawBatch(cells.ids, names, given, declared, texts={"texts": texts})
 
 
 def read_unvoted(cells: Cells) -> RawBatch:
     """Each prompt's distinct responses, which may be texts or names."""
-    raw = read_texts(cells)
-    return replace(raw, given={"responses": raw.given["responses"]}, texts={})
-
-
-def _values(cells: Cells, role: str) -> Floats:
-    rule, values = VECTORS[RESPONSE_FIELDS[role]], cells.numbers(role)
-    cells.flag(rule.excludes(values), lambda i: f"{cells.holds(role, i)}; write {rule.allowed}")
-    return values
+    return replace(read_texts(cells), given=cells.given("responses"), texts={})

@@ -10,9 +10,10 @@ import polars as pl
 from nashduel_service.data.batch import RawBatch
 from nashduel_service.data.validate import by_prompt
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.ragged import Ints, Ragged, Segments
-from nashduel_service.readers.layouts import chats, identity, nested, responses, unused
+from nashduel_service.ragged import Ints, Ragged
+from nashduel_service.readers.layouts import chats, identity, nested, responses, suspects, unused
 from nashduel_service.readers.layouts.cells import Cells
+from nashduel_service.readers.layouts.listed import listed_texts
 from nashduel_service.readers.layouts.roles import SAMPLE_LIST_HEADERS, plain, words
 from nashduel_service.readers.table import RoleTable
 
@@ -48,20 +49,20 @@ def one_a_row(table: RoleTable) -> tuple[RoleTable, list[str]]:
     column, header = table.cells["response"], table.headers["response"]
     if is_list(header) and column.dtype == pl.String and column.str.contains(r"^\[").all():
         column = _lists_in_cells(table)
-    lists = chats.listed_texts(column)
+    lists = listed_texts(column)
     if lists is None and not (is_list(header) and chats.is_structured(column)):
         return table, []
     if not identity.has_prompt(table.headers):
-        roles = identity.prompt_role(len(identity.prompt_headers(table.headers)))
-        cells = table.cells.with_columns(pl.Series(roles, table.rows).cast(pl.String))
-        table = replace(table, cells=cells, headers={**table.headers, roles: _ROW})
+        role = identity.prompt_role(len(identity.prompt_headers(table.headers)))
+        table = table.with_columns(pl.Series(role, table.rows).cast(pl.String))
+        table = replace(table, headers={**table.headers, role: _ROW})
     if lists is None:
         table = nested.extract(table, {"response": (header,)}, lists=("response",))
         # vLLM's outputs are objects with a `text`, and a trainer's completions are chats.
         if _have_a_text(table.cells["response"]):
             table = nested.extract(table, {"response": (header, "text")})
         return table, []
-    counts = lists.list.len().fill_null(0).to_numpy()
+    counts = chats.list_lengths(lists)
     cells = table.cells.with_columns(response=lists).filter(counts > 0)
     cells = cells.explode("response", empty_as_null=False)
     warnings = ["rows that list no sample are skipped"] * (not counts.all())
@@ -88,15 +89,14 @@ def read_samples(cells: Cells) -> RawBatch:
     if cells.table.typed:
         message = f"column {quote(cells.table.headers['response'])} holds a null; write a text"
         cells.flag(cells.table.cells["response"].is_null().to_numpy(), lambda _: message)
-    prompts = np.arange(len(cells.ids))
-    sizes = Segments(np.bincount(cells.prompt, minlength=len(prompts)))
+    sizes = cells.segments
     texts = {"texts": Ragged(cells.text("response").gather(cells.order).to_numpy(), sizes)}
     if (asked := identity.prompt_texts(cells.table)) is not None:
         asked = asked.gather(cells.order[sizes.starts])
         known = np.flatnonzero(asked.is_not_null().to_numpy())
-        texts["prompt"] = by_prompt(asked.to_numpy()[known], known, 1, len(prompts))
-    lines = responses.vectors(cells, sizes)
-    given = dict.fromkeys(("texts", *lines), prompts)
+        texts["prompt"] = by_prompt(asked.to_numpy()[known], known, 1, len(sizes))
+    lines = responses.vectors(cells)
+    given = cells.given("texts", *lines)
     return RawBatch(cells.ids, np.zeros(0, object), given, lines=lines, texts=texts)
 
 
@@ -111,22 +111,19 @@ class OneCheckpoint:
 
     def check_columns(self, table: RoleTable) -> RoleTable:
         """The table without the columns that may name a checkpoint, if each has one value."""
-        roles = [role for role in table.headers if role.startswith(unused.CHECKPOINT)]
+        roles = [role for role in table.headers if role.startswith(suspects.CHECKPOINT)]
         for role in roles if len(table.rows) else ():
             header, column = table.headers[role], table.cells[role]
             values = table.text(role) if not column.dtype.is_nested() else column.hash()
             other = (values != self._values.setdefault(header, values[0])).to_numpy()
-            if other.any():
-                apart = unused.flags("prompt", [*identity.prompt_headers(table.headers), header])
-                message = (
-                    f"column {quote(header)} has several values, so the samples may come from "
-                    "several checkpoints; put one in each file and compare them with --baseline, "
-                    f"measure them apart with {apart}, or pool them with "
-                    f"{unused.flags('ignore', [header])}"
-                )
-                raise InputError(Fault(message, row=int(table.rows[other.argmax()])))
-        headers = {role: name for role, name in table.headers.items() if role not in roles}
-        return replace(table, cells=table.cells.drop(roles), headers=headers)
+            apart = unused.flags("prompt", [*identity.prompt_headers(table.headers), header])
+            table.refuse(
+                other,
+                f"column {quote(header)} has several values, so the samples may come from several "
+                "checkpoints; put one in each file and compare them with --baseline, measure them "
+                f"apart with {apart}, or pool them with {unused.flags('ignore', [header])}",
+            )
+        return table.without(*roles)
 
     def check_files(self, prompts: pl.Series, rows: Ints | Sequence[int], file: int) -> None:
         """Refuse a prompt that an earlier file had. `prompts` has a text or an id for each row."""
