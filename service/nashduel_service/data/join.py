@@ -9,7 +9,7 @@ import polars as pl
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.needs import TAKES_SAMPLES, require
 from nashduel_service.data.validate import Faults, Validated
-from nashduel_service.errors import InputError, quote
+from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.ragged import Ints, Ragged, Texts
 from nashduel_service.schemas.prompts import POLICIES, VECTORS
 
@@ -27,13 +27,28 @@ class ResponseTable:
 
     def join(self, prompts: Validated, report: bool) -> Validated:
         """Add the table's values to the prompts. A table without prompts applies to all of them."""
-        table = self._table
+        batch, rows = prompts.batch, self._table.batch
+        keys, row_keys = [batch.responses.values], [rows.responses.values]
         if self._by_prompt:
-            found = _look_up([prompts.batch.ids], [table.batch.ids])
+            if None in batch.ids:
+                raise InputError(
+                    f"{_TABLE} names prompts, and this does not; add --column prompt=NAME, "
+                    "or remove that table's prompt column"
+                )
+            found = _look_up([batch.ids], [rows.ids])
             found = np.unique(found[found >= 0])
-            self._used[found] = True
-            table = table._replace(batch=table.batch.select(found))
-        return _join(prompts, table, self._by_prompt, report)
+            self._used[found], rows = True, rows.select(found)
+            keys.append(batch.ids.repeat(batch.sizes))
+            row_keys = [rows.responses.values, rows.ids.repeat(rows.sizes)]
+        row = _look_up(keys, row_keys)
+
+        def matched(_: Validated, faults: Faults) -> None:
+            _check_complete(batch, self._table.faults, row, faults)
+            if self._by_prompt:
+                _check_all_used(batch, rows, row, faults)
+
+        joined = prompts._replace(batch=_with_vectors(batch, rows, row))
+        return require(joined, [matched, TAKES_SAMPLES], report)
 
     def warn_of_unused(self, warn: Callable[[str], None]) -> None:
         unused = self._table.batch.ids[~self._used]
@@ -42,38 +57,16 @@ class ResponseTable:
             warn(f"Prompts of {_TABLE} left unused: {len(unused)}, such as {first}")
 
 
-def _join(prompts: Validated, table: Validated, by_prompt: bool, report: bool) -> Validated:
-    batch, rows = prompts.batch, table.batch
-    if by_prompt and None in batch.ids:
-        raise InputError(
-            f"{_TABLE} names prompts, and this does not; add --column prompt=NAME, "
-            "or remove that table's prompt column"
-        )
-    row = _match(batch, rows, by_prompt)
+def _with_vectors(batch: Batch, rows: Batch, row: Ints) -> Batch:
+    """Give each response the values in its `row`. They replace a policy in any of its fields."""
     numbers = dict(batch.numbers)
     for name in sorted(rows.numbers.keys() & VECTORS):
-        for rival in next((s for s in POLICIES.values() if name in s), ()):
-            numbers.pop(rival, None)
+        for alternative in next((s for s in POLICIES.values() if name in s), ()):
+            numbers.pop(alternative, None)
         # A response without a row gets the NaN at the end, and then fails its prompt.
         values = np.append(rows.numbers[name].values, np.nan)
         numbers[name] = Ragged(values[row], batch.responses.segments)
-    joined = prompts._replace(batch=replace(batch, numbers=numbers))
-
-    def matched(_: Validated, faults: Faults) -> None:
-        _check_complete(batch, table, row, faults)
-        if by_prompt:
-            _check_all_used(batch, rows, row, faults)
-
-    return require(joined, [matched, TAKES_SAMPLES], report)
-
-
-def _match(batch: Batch, rows: Batch, by_prompt: bool) -> Ints:
-    """Each response's row, or −1."""
-
-    def keys(of: Batch) -> list[Texts]:
-        return [of.responses.values, of.ids.repeat(of.sizes)][: 1 + by_prompt]
-
-    return _look_up(keys(batch), keys(rows))
+    return replace(batch, numbers=numbers)
 
 
 def _look_up(wanted: list[Texts], known: list[Texts]) -> Ints:
@@ -96,9 +89,9 @@ def _look_up(wanted: list[Texts], known: list[Texts]) -> Ints:
     return found.cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def _check_complete(batch: Batch, table: Validated, row: Ints, faults: Faults) -> None:
+def _check_complete(batch: Batch, table_faults: list[Fault], row: Ints, faults: Faults) -> None:
     responses = batch.responses.segments
-    bad_rows = {fault.id: fault for fault in table.faults}
+    bad_rows = {fault.id: fault for fault in table_faults}
 
     def describe(i: int) -> str:
         if fault := bad_rows.get(batch.ids[responses.owner[i]]) or bad_rows.get(None):

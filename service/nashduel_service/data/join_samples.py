@@ -15,12 +15,14 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.validate import Validated
 from nashduel_service.errors import InputError, quote, shorten
-from nashduel_service.ragged import Ragged, Segments
+from nashduel_service.ragged import Ragged, Segments, lengths_of
 
 _TEXTS = msgspec.msgpack.Decoder(list[str])
 _NAMES = {"baseline_texts": "the baseline", "samples": "the file of samples"}
 _SEVERAL = -1
+"""In the index, a key that several prompts have."""
 _Key = tuple[str, bytes | None, bytes | None]
+"""What is matched on, and the hashes of a prompt's id and of its text."""
 
 
 class SampleTable:
@@ -87,7 +89,7 @@ class SampleTable:
                 self._file.seek(self._ends[found])
                 size = self._ends[found + 1] - self._ends[found]
                 lists[prompt] = _TEXTS.decode(self._file.read(size))
-        segments = Segments(np.fromiter(map(len, lists), np.int64))
+        segments = Segments(lengths_of(lists))
         joined = Ragged(np.fromiter(chain.from_iterable(lists), object), segments)
         return prompts._replace(batch=replace(batch, texts={**batch.texts, self._field: joined}))
 

@@ -77,10 +77,8 @@ class FilledPlans:
             for row in self._of_prompt.pop(key, ())
             if self._waiting[row]
         ]
-        prompts, self._dropped = (
-            prompts._replace(dropped_rows=prompts.dropped_rows + self._dropped),
-            0,
-        )
+        prompts = prompts._replace(dropped_rows=prompts.dropped_rows + self._dropped)
+        self._dropped = 0  # so that only the first chunk counts them
         if not matched:
             return prompts
         prompt, row = np.array(matched).T
@@ -127,10 +125,10 @@ def _find_responses(batch: Batch, prompt: Ints, rows: pl.DataFrame) -> Ints:
     # The winner is a side of the row as it stands, and a tool may have shuffled the sides.
     swapped = ((by_cell >= 0) & (by_cell == by_id[::-1])).any(axis=0)
     by_id = np.where(swapped, by_id[::-1], by_id)
-    astray = ((by_cell >= 0) & (by_id >= 0) & (by_cell != by_id)).any(axis=0)
-    if astray.any():
+    mismatched = ((by_cell >= 0) & (by_id >= 0) & (by_cell != by_id)).any(axis=0)
+    if mismatched.any():
         message = f"has another response than its {ID_COLUMN} says; were the columns sorted apart?"
-        raise InputError(Fault(message, row=rows["row"][int(astray.argmax())]))
+        raise InputError(Fault(message, row=rows["row"][int(mismatched.argmax())]))
     return np.where(by_id >= 0, by_id, by_cell)
 
 
@@ -138,16 +136,8 @@ def once_each(tables: list[RoleTable], warn: Callable[[str], None]) -> list[Role
     """The plans without the votes that an earlier copy has, all with the same roles."""
     if named := next((x.headers["labeller"] for x in tables if "labeller" in x.headers), None):
         tables = [_with_labeller(table, named) for table in tables]
-    said = [
-        pl.DataFrame(
-            {
-                role: table.text(role)
-                for role in (plans.ID, "winner", "labeller")
-                if role in table.headers
-            }
-        )
-        for table in tables
-    ]
+    roles = [plans.ID, "winner", "labeller"] if named else [plans.ID, "winner"]
+    said = [pl.DataFrame({role: table.text(role) for role in roles}) for table in tables]
     if not named:
         # Two people may have filled in copies of one plan, and agreed.
         if any(x.equals(y) and (x["winner"] != "").any() for x, y in combinations(said, 2)):
@@ -164,5 +154,5 @@ def once_each(tables: list[RoleTable], warn: Callable[[str], None]) -> list[Role
 def _with_labeller(table: RoleTable, header: str) -> RoleTable:
     if "labeller" in table.headers:
         return table
-    cells = table.cells.with_columns(labeller=pl.lit(None, pl.String))
-    return replace(table, cells=cells, headers={**table.headers, "labeller": header})
+    table = table.with_columns(labeller=pl.lit(None, pl.String))
+    return replace(table, headers={**table.headers, "labeller": header})

@@ -24,7 +24,13 @@ from nashduel_service.readers.formats.matrix import read_npy
 from nashduel_service.readers.formats.preflib import each_election_once, read_preflib
 from nashduel_service.readers.formats.records import read_json
 from nashduel_service.readers.formats.sheets import read_workbook
-from nashduel_service.readers.formats.unpack import STANDARD_INPUT, TextReader, open_plain, peek
+from nashduel_service.readers.formats.unpack import (
+    STANDARD_INPUT,
+    TextReader,
+    bare_name,
+    open_plain,
+    peek,
+)
 from nashduel_service.readers.layouts import plans
 from nashduel_service.readers.layouts.roles import plain
 from nashduel_service.readers.layouts.samples import FILE
@@ -82,7 +88,8 @@ class Shards:
         if not self.files:
             yield from read_frame(self._data, reading)
         several, last_row = len(self.files) > 1, 0
-        apart = reading.selection.samples and FILE not in reading.selection.ignored
+        # Samples of one prompt in two files may come from two checkpoints.
+        keeps_files_apart = reading.selection.samples and FILE not in reading.selection.ignored
         flags = _FlagsForPlans()
         read = flags.read if several else read_file
         for number, name in enumerate(self.files):
@@ -95,7 +102,7 @@ class Shards:
                 advance=advance,
                 partition=_partition(path),
             )
-            file = number if apart else None
+            file = number if keeps_files_apart else None
             self._offsets.append(offset := last_row)
             try:
                 for block in read(path, own):
@@ -121,7 +128,11 @@ class Shards:
 
 
 class _FlagsForPlans:
-    """Lets `--column winner` and `--column labeller` be for the filled-in plans among the files."""
+    """Lets `--column winner` and `--column labeller` be for the filled-in plans among the files.
+
+    A file that cannot be read with those flags is read without them. Its error is raised at the
+    end, unless the plans had the columns that the flags name.
+    """
 
     def __init__(self) -> None:
         self._refusal: InputError | None = None
@@ -174,6 +185,7 @@ def _list_files(paths: list[Path]) -> list[Path]:
 
 
 def _shards(folder: Path) -> list[Path]:
+    """A folder's data files, with those of its partitions or of its only split."""
     try:
         entries = sorted(folder.iterdir())
         if folder / "state.json" in entries and (listed := _saved_by_datasets(folder)):
@@ -185,7 +197,9 @@ def _shards(folder: Path) -> list[Path]:
     if folder / "dataset_info.json" in entries:
         shown = [path for path in shown if not path.match("cache-*.arrow")]
     inner = list(filter(Path.is_dir, shown))
-    files = each_election_once([x for x in shown if suffix_of(x) in SUFFIXES and x not in inner])
+    files = each_election_once(
+        [x for x in shown if bare_name(x).suffix in SUFFIXES and x not in inner]
+    )
     one_split = len(inner) == 1 and folder / "dataset_dict.json" in entries
     if inner and not files and (one_split or all(_PARTITION.fullmatch(x.name) for x in inner)):
         return [file for path in inner for file in _shards(path)]
@@ -196,8 +210,7 @@ def _shards(folder: Path) -> list[Path]:
         raise InputError(f"holds no file ending in {', '.join(sorted(SUFFIXES))}", str(folder))
     formats: dict[str, str] = {}
     for file in files:
-        stem = Path(file.name.lower().removesuffix(".gz")).stem
-        if formats.setdefault(stem, file.name) != file.name:
+        if formats.setdefault(bare_name(file).stem, file.name) != file.name:
             message = f"holds one name in several formats, as {file.name!r}; name the files to read"
             raise InputError(message, str(folder))
     return files
@@ -225,30 +238,27 @@ def _partition(path: Path) -> dict[str, str | None]:
     return found
 
 
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def read_file(path: Path, reading: ReadOptions) -> Iterator[Block]:
     """There is at least one block."""
-    by_line = suffix_of(path) in (".csv", ".tsv", ".jsonl", ".ndjson")
+    suffix = bare_name(path).suffix
+    by_line = suffix in (".csv", ".tsv", ".jsonl", ".ndjson")
     with open_plain(path, reading.max_unpacked if by_line else np.inf) as file:
         start = peek(file, 8)
         for signature, read in _BY_SIGNATURE.items():
             if start.startswith(signature):
                 yield from read(file, reading)
                 return
-        if suffix_of(path) in SUFFIXES - _BY_SUFFIX.keys() and start:
-            raise InputError(f"is not the {suffix_of(path)} file that its name says; save it again")
+        if suffix in SUFFIXES - _BY_SUFFIX.keys() and start:
+            raise InputError(f"is not the {suffix} file that its name says; save it again")
         text = TextReader(file, reading.encoding, reading.advance)
         if not text.ahead or text.ahead.isspace():
             raise InputError("is empty")
-        yield from _BY_SUFFIX[_text_suffix(path, text.ahead)](text, reading)
+        yield from _BY_SUFFIX[suffix if suffix in _BY_SUFFIX else _guess_suffix(text.ahead)](
+            text, reading
+        )
 
 
-def _text_suffix(path: Path, start: str) -> str:
-    if suffix_of(path) in _BY_SUFFIX:
-        return suffix_of(path)
+def _guess_suffix(start: str) -> str:
     if re.match(r"\s*[{\[]", start):
         return ".json"
     return ".toi" if start.startswith("#") and "# ALTERNATIVE NAME" in start else ".csv"

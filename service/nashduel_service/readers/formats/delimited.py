@@ -71,7 +71,6 @@ class _Splitter:
     """With any empty ones at the header's end, and one more for a trailing separator."""
     row: int
     """The number of the next row."""
-
     padded: bool
     """Whether the header has spaces around its separators."""
 

@@ -1,10 +1,9 @@
-"""Typed tables: Parquet, Arrow and data frames, with the columns in their metadata."""
+"""Typed tables: Parquet, Arrow and data frames."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -13,6 +12,7 @@ from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.ragged import Ints
 from nashduel_service.readers.blocks import Block, PromptBlock, ReadOptions, TableBlock
 from nashduel_service.readers.formats.matrix import is_matrix, read_matrix
+from nashduel_service.readers.formats.metadata import restore_columns
 from nashduel_service.readers.formats.unpack import check_expansion, peek, size_of
 from nashduel_service.readers.layouts.recognise import (
     PROMPT_FIELDS,
@@ -89,11 +89,8 @@ def block_of(frame: pl.DataFrame, rows: Ints, reading: ReadOptions) -> Block:
     if are_prompts(names, reading.selection):
         return _prompts(names, frame.select(_fields_among(names, reading.selection)), rows)
     flat = names and not any(dtype.is_nested() for dtype in frame.dtypes)
-    if (
-        flat
-        and not reading.selection.names_a_role
-        and is_matrix(names, frame[:, 0].cast(pl.String).to_list())
-    ):
+    may_be_matrix = flat and not reading.selection.names_a_role
+    if may_be_matrix and is_matrix(names, frame[:, 0].cast(pl.String).to_list()):
         return read_matrix(names, frame.cast(pl.String), rows, reading, decimal_point=True)
     raise unrecognised([names], reading.selection)
 
@@ -108,9 +105,9 @@ def are_prompts(headers: Sequence[str], selection: Selection) -> bool:
 
 def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
     """The columns to read as a prompt's fields. Texts are skipped unless they are needed."""
-    marks, unused = PROMPT_FIELDS.intersection(names) - {"texts"}, set(_FOR_A_JUDGE)
-    if selection.needs_texts or not marks:
-        unused = {"texts"} if marks.intersection(FORMS) else set()
+    besides_texts, unused = PROMPT_FIELDS.intersection(names) - {"texts"}, set(_FOR_A_JUDGE)
+    if selection.needs_texts or not besides_texts:
+        unused = {"texts"} if besides_texts.intersection(FORMS) else set()
     if not selection.needs_texts:
         unused.update(FOR_THE_JUDGE)
     if selection.keeps_texts:
@@ -123,9 +120,7 @@ def _fields_among(names: Sequence[str], selection: Selection) -> list[str]:
         unused.add("labellers")
     unused.update(selection.ignored)
     if selection.needs_texts:
-        check_beside_prompts(
-            [x for x in names if x not in FIELD_TYPES and x not in selection.ignored]
-        )
+        check_beside_prompts([x for x in names if x not in {*FIELD_TYPES, *selection.ignored}])
     return [name for name in names if name in FIELD_TYPES and name not in unused]
 
 
@@ -205,67 +200,3 @@ def _intact(name: str) -> Iterator[None]:
         raise
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError):
         raise InputError(f"the {name} data are damaged or cut short") from None
-
-
-class _Feature(msgspec.Struct):
-    kind: Any = msgspec.field(default=None, name="_type")
-    names: Any = None
-
-
-class _Info(msgspec.Struct):
-    features: dict[str, _Feature | list[Any]] | None = None
-
-
-class _HuggingFace(msgspec.Struct):
-    info: _Info = msgspec.field(default_factory=_Info)
-
-
-class _Range(msgspec.Struct):
-    name: Any
-    start: int
-    step: int
-
-
-class _Pandas(msgspec.Struct):
-    index_columns: list[str | _Range] = []
-
-
-def restore_columns(
-    scan: pl.LazyFrame, metadata: Mapping[bytes, bytes] | None, partition: Mapping[str, str | None]
-) -> pl.LazyFrame:
-    """The table as the library that wrote it would show it.
-
-    Args:
-        scan: The stored columns.
-        metadata: The schema's, with Hugging Face's `ClassLabel` names and pandas's index.
-        partition: The value that the file's folders give each of some columns.
-    """
-    metadata, schema = metadata or {}, scan.collect_schema()
-    try:
-        features = msgspec.json.decode(metadata.get(b"huggingface", b"{}"), type=_HuggingFace)
-        pandas = msgspec.json.decode(metadata.get(b"pandas", b"{}"), type=_Pandas)
-    except msgspec.DecodeError as error:
-        raise InputError(f"has metadata that cannot be read: {error}") from None
-
-    columns = {
-        name: pl.lit(value, pl.String) for name, value in partition.items() if name not in schema
-    }
-    for name, feature in (features.info.features or {}).items():
-        labelled = isinstance(feature, _Feature) and feature.kind == "ClassLabel"
-        if labelled and name in schema and schema[name].is_integer():
-            assert isinstance(feature, _Feature)
-            # An example without a label has -1.
-            names = dict(enumerate(map(str, feature.names or ())))
-            index = pl.selectors.by_name(name).cast(pl.Int64)
-            columns[name] = index.replace_strict(names, default=None, return_dtype=pl.String)
-    for level in pandas.index_columns:
-        if isinstance(level, _Range) and level.name is not None and str(level.name) not in schema:
-            name = str(level.name)
-            scan = scan.with_row_index(name)
-            columns[name] = pl.selectors.by_name(name).cast(pl.Int64) * level.step + level.start
-    if columns:
-        scan = scan.with_columns(**columns)
-    # pandas stores its index last, and a matrix has its rows' names first.
-    stored = [x for x in pandas.index_columns if isinstance(x, str) and x in schema]
-    index = pl.selectors.by_name(stored)
-    return scan.select(index, ~index) if stored else scan

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nashduel_service.errors import Fault, InputError, quote
 from nashduel_service.readers.blocks import PromptBlock, ReadOptions
-from nashduel_service.readers.formats.unpack import TextReader, open_plain
+from nashduel_service.readers.formats.unpack import TextReader, bare_name, open_plain
 
 _MAX_CHARACTERS = 2**26
 _MAX_PLACES = 10_000_000
@@ -19,11 +19,11 @@ _ORDER = re.compile(rf"(\d{{1,15}}):({_TIER}(?:,{_TIER})*+)?")
 def read_preflib(text: TextReader, reading: ReadOptions) -> Iterator[PromptBlock]:
     """The file is one prompt, with a ranking for each voter."""
     content = text.whole(_MAX_CHARACTERS, "save it as a table of rankings")
-    facts = {
+    metadata = {
         key.strip().upper(): value.strip()
         for key, value in re.findall(r"^[ \t]*#([^:\n]*):(.*)", content, re.MULTILINE)
     }
-    names = _names(facts)
+    names = _names(metadata)
     rankings: list[list[list[str]]] = []
     voters = places = 0
     for row, line in enumerate(map(str.strip, content.split("\n")), start=1):
@@ -34,7 +34,7 @@ def read_preflib(text: TextReader, reading: ReadOptions) -> Iterator[PromptBlock
                 message = f"the voters rank over the limit of {_MAX_PLACES:,} alternatives in all"
                 raise InputError(Fault(f"{message}; count their votes into wins", row=row))
             rankings += [tiers] * count if tiers else []
-    stated = facts.get("NUMBER VOTERS", str(voters))
+    stated = metadata.get("NUMBER VOTERS", str(voters))
     if stated != str(voters):
         raise InputError(
             f"has the orders of {voters:,} voters, and NUMBER VOTERS is {quote(stated)}; "
@@ -49,9 +49,8 @@ def each_election_once(files: Sequence[Path]) -> list[Path]:
     """A folder's files, less PrefLib's `metadata.csv` and the files it derives from another."""
     elections: dict[str, list[Path]] = {}
     for file in files:
-        stem, _, suffix = file.name.lower().removesuffix(".gz").rpartition(".")
-        if suffix in _ORDINAL:
-            elections.setdefault(stem, []).append(file)
+        if (name := bare_name(file)).suffix[1:] in _ORDINAL:
+            elections.setdefault(name.stem, []).append(file)
     spare = {file for file in files if elections and file.name == "metadata.csv"}
     for versions in elections.values():
         if len(versions) > 1:
@@ -63,16 +62,16 @@ def _how_derived(path: Path) -> tuple[bool, bool, bool]:
     """Sorts an election's original file first. Derived ones say so, or fill in or break ties."""
     with open_plain(path) as file:
         derived = re.search(rb"(?im)^# *MODIFICATION TYPE: *(imbued|induced)", file.read(2**16))
-    suffix = path.name.lower().removesuffix(".gz")[-3:]
+    suffix = bare_name(path).suffix[1:]
     return bool(derived), suffix.endswith("c"), suffix.startswith("s")
 
 
-def _names(facts: dict[str, str]) -> dict[str, str]:
+def _names(metadata: dict[str, str]) -> dict[str, str]:
     """Each alternative's name, by its number."""
-    kind = facts.get("DATA TYPE", _ORDINAL[0])
+    kind = metadata.get("DATA TYPE", _ORDINAL[0])
     if kind.lower() not in _ORDINAL:
         raise InputError(f"is PrefLib's {quote(kind)}; only {', '.join(_ORDINAL)} hold rankings")
-    names = {key[len(_NAME) :]: name for key, name in facts.items() if key.startswith(_NAME)}
+    names = {key[len(_NAME) :]: name for key, name in metadata.items() if key.startswith(_NAME)}
     if not names:
         raise InputError(f"has no lines such as '# {_NAME}1: name'; use PrefLib's current format")
     # Two candidates can have one name, or none.

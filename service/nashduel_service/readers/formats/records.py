@@ -22,7 +22,8 @@ from nashduel_service.readers.layouts.recognise import recognise, unrecognised
 from nashduel_service.readers.layouts.roles import FOR_THE_JUDGE
 from nashduel_service.readers.layouts.suspects import UNUSED
 
-Texts = Sequence[msgspec.Raw | bytes]
+_Records = Sequence[msgspec.Raw | bytes]
+"""The JSON of each record."""
 
 
 class _Number(str):
@@ -40,11 +41,10 @@ _REQUEST = re.compile(r'"prompts"\s*:')
 
 
 def read_json(text: TextReader, reading: ReadOptions) -> Iterator[Block]:
-    if _LINE_AND_MORE.match(text.ahead):
-        yield from _read_records(_lines(text), reading)
-        return
-    document = text.whole(_MAX_DOCUMENT_CHARACTERS, _REMEDY)
-    if _LINE_AND_MORE.match(document):
+    # JSON Lines are streamed, unless the first line is too long to be seen in the first block.
+    streams = _LINE_AND_MORE.match(text.ahead)
+    document = "" if streams else text.whole(_MAX_DOCUMENT_CHARACTERS, _REMEDY)
+    if streams or _LINE_AND_MORE.match(document):
         yield from _read_records(_lines(text), reading)
     elif re.match(r"\s*\[", document):
         yield from _read_records(_items(document), reading)
@@ -56,7 +56,7 @@ def read_json(text: TextReader, reading: ReadOptions) -> Iterator[Block]:
         yield from _read_records(iter([([document.encode()], np.array([row]))]), reading)
 
 
-def _lines(text: TextReader) -> Iterator[tuple[Texts, Ints]]:
+def _lines(text: TextReader) -> Iterator[tuple[_Records, Ints]]:
     row = 1
     for block in text.blocks(lambda ahead: ahead.rfind("\n") + 1, _REMEDY):
         lines = block.encode().split(b"\n")
@@ -66,7 +66,7 @@ def _lines(text: TextReader) -> Iterator[tuple[Texts, Ints]]:
         row += len(lines) - 1
 
 
-def _items(document: str) -> Iterator[tuple[Texts, Ints]]:
+def _items(document: str) -> Iterator[tuple[_Records, Ints]]:
     with well_formed():
         items = msgspec.json.decode(document, type=list[msgspec.Raw])
     for start in range(0, max(1, len(items)), _RECORDS_A_BLOCK):
@@ -74,7 +74,7 @@ def _items(document: str) -> Iterator[tuple[Texts, Ints]]:
         yield texts, np.arange(len(texts)) + start + 1
 
 
-def _read_records(blocks: Iterator[tuple[Texts, Ints]], reading: ReadOptions) -> Iterator[Block]:
+def _read_records(blocks: Iterator[tuple[_Records, Ints]], reading: ReadOptions) -> Iterator[Block]:
     first = texts, rows = next(blocks)
     with well_formed(row=int(rows.min(initial=2**62))):
         prompts = not texts or are_prompts(list(_MEMBERS.decode(texts[0])), reading.selection)
@@ -83,7 +83,9 @@ def _read_records(blocks: Iterator[tuple[Texts, Ints]], reading: ReadOptions) ->
         yield PromptBlock(texts, rows) if prompts else _as_table(texts, rows, keys, reading)
 
 
-def _as_table(texts: Texts, rows: Ints, keys: dict[str, None], reading: ReadOptions) -> TableBlock:
+def _as_table(
+    texts: _Records, rows: Ints, keys: dict[str, None], reading: ReadOptions
+) -> TableBlock:
     """Numbers stay as they were written. `keys` gathers those of the file so far."""
     records: list[dict[str, Any]] = []
     try:

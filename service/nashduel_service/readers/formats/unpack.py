@@ -32,6 +32,11 @@ def check_expansion(unpacked: int, packed: int) -> None:
         )
 
 
+def bare_name(path: Path) -> Path:
+    """A file's name in lower case and without `.gz`, so that its suffix is that of its format."""
+    return Path(path.name.lower().removesuffix(".gz"))
+
+
 def size_of(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
 
