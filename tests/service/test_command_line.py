@@ -1,7 +1,6 @@
 import csv
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -147,4 +146,4 @@ def test_a_flag_overrides_a_saved_request_and_only_where_it_is_given(nashduel, s
 def test_single_purpose_commands_agree_with_python(nashduel, example, name):
     answer = getattr(nashduel_service, name.replace("-", "_"))(example)
     assert nashduel(name, example, "--json").json() == json.loads(answer.to_json())
-    assert re.search(r"Prompts +4\b", nashduel(name, example).out)
+    assert "4 prompts" in nashduel(name, example).out.splitlines()[0]

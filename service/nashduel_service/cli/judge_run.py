@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from nashduel_service.cli.output import write_results
+from nashduel_service.cli.render.steps import shell_word
 from nashduel_service.cli.render.text import printable
 from nashduel_service.cli.streamed import StreamedAnswer
 from nashduel_service.data.batch import Batch, Carried
 from nashduel_service.data.tally import Grid
 from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import InputError
+from nashduel_service.judges.fields import without_unasked
 from nashduel_service.judges.panel import Panel
 from nashduel_service.judges.scheduler import JudgeQueue, JudgeScheduler
 from nashduel_service.judges.stores import Journal
@@ -27,6 +29,7 @@ from nashduel_service.operations.common.operation import per_response
 from nashduel_service.operations.preferences import PREFERENCES
 from nashduel_service.ragged import Ragged, Texts
 from nashduel_service.readers.layouts import carried
+from nashduel_service.report.text import counted
 from nashduel_service.schemas.prompts import VECTORS
 
 
@@ -85,6 +88,8 @@ def _as_prompts(
 
 def _part(batch: Batch) -> Part:
     """Both orders stay apart, so that `analyze` can report the order bias."""
+    # A later command would take a fit's probabilities for the judge's verdicts.
+    batch = without_unasked(batch)
     # Operations other than `rewards` need distinct names, so equal texts are written once.
     batch = copies.merged(_named_by_texts(batch))
     prompts = _prompt_texts(batch)
@@ -134,7 +139,7 @@ def _cause(scheduler: JudgeScheduler) -> str:
 
 def _summary(answer: Answer, scheduler: JudgeScheduler, output: Path) -> Iterator[str]:
     counts, summary = scheduler.outcomes, answer.summary
-    yield f"Judged {summary.prompts:,} prompts into {output}."
+    yield f"Judged {counted(summary.prompts, 'prompt')}, and wrote the preferences to {output}."
     yield f"Calls: {counts['verdict']:,} answered, and {counts['cached']:,} already known."
     if failed := _failed(scheduler):
         yield f"{failed:,} gave no verdict, and their pairs are missing: {_cause(scheduler)}."
@@ -147,3 +152,5 @@ def _summary(answer: Answer, scheduler: JudgeScheduler, output: Path) -> Iterato
         )
     if summary.failed:
         yield f"{summary.failed:,} prompts were left out, such as {answer.faults[0]}"
+    yield "Next: See whether a reward model can represent them."
+    yield f"  nashduel analyze {shell_word(str(output))}"

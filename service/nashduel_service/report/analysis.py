@@ -30,7 +30,7 @@ def analysis_page(
     """`vote_rows` say what votes on pairs show: each has a label, a count and a share."""
     summary = tested.answer.summary
     assert isinstance(summary, AnalyzeSummary)
-    finding = of_analysis(summary)._replace(steps=steps)
+    finding = of_analysis(summary)
     if sure := summary.uncertainty:
         note = (
             f"A winner leads the votes as cast. Allowing for chance, {sure.clear_winner:,} prompts "
@@ -47,6 +47,7 @@ def analysis_page(
         origin,
         scripts=["prompts.js", "prompt.js"],
         finding=finding,
+        steps=steps,
         summary=summary,
         counts=rows.counts(summary) if summary.prompts else [],
         bins=_bins(digest.histogram),

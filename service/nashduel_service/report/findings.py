@@ -11,7 +11,7 @@ import numpy as np
 
 from nashduel_service.operations.leaderboard.lottery import NEWCOMER_VOTES
 from nashduel_service.report.text import amount, counted, nats, number, percent
-from nashduel_service.schemas.analysis import AnalyzeSummary
+from nashduel_service.schemas.analysis import AnalyzeSummary, TournamentSummary
 from nashduel_service.schemas.leaderboard import Item, Leaderboard
 from nashduel_service.schemas.misfit import LEVEL, MisfitTest
 
@@ -19,7 +19,7 @@ LARGE_MISFIT = 5
 """In percentage points of a win rate."""
 FEW_VOTES_A_PAIR = 5
 
-_CANNOT_TELL = "These data cannot tell."
+CANNOT_TELL = "These data cannot tell."
 _RIVALS_NAMED = 3
 
 
@@ -35,7 +35,6 @@ class Finding(NamedTuple):
     question: str
     verdict: str
     reasons: list[str]
-    steps: Sequence[Step] = ()
 
 
 class Fit(Enum):
@@ -88,7 +87,7 @@ def has_few_votes(test: MisfitTest) -> bool:
 def of_analysis(summary: AnalyzeSummary) -> Finding:
     question, test = "Can a reward model represent these preferences?", summary.misfit
     if summary.inconclusive:
-        return Finding(question, _CANNOT_TELL, [f"That is because {summary.inconclusive.value}"])
+        return Finding(question, CANNOT_TELL, [f"That is because {summary.inconclusive.value}"])
     fit = Fit.of_analysis(summary)
     reasons = [*(_about_test(test, fit) if test else ()), *_about_prompts(summary)]
     return Finding(question, _verdict(summary, fit), reasons)
@@ -100,7 +99,7 @@ def _verdict(summary: AnalyzeSummary, fit: Fit) -> str:
     if not (test := summary.misfit):
         return f"Not tested yet, {'but' if summary.with_cycle else 'and'} {cycles}."
     return {
-        Fit.UNKNOWN: _CANNOT_TELL,
+        Fit.UNKNOWN: CANNOT_TELL,
         Fit.CYCLES: f"Not as they stand: {cycles}.",
         Fit.WITHIN_NOISE: "Nothing rules it out: the votes stray from one no more than by chance.",
         Fit.CLOSE: f"Nearly: its win rates are off by {_size(test)}.",
@@ -140,12 +139,16 @@ def _about_test(test: MisfitTest, fit: Fit) -> Iterator[str]:
         yield f"The test left out {counted(test.too_sparse, 'prompt')} with too few votes."
 
 
-def _about_prompts(summary: AnalyzeSummary) -> Iterator[str]:
-    yield (
+def about_cycles(summary: TournamentSummary) -> str:
+    return (
         "In a cycle, majorities prefer A to B, B to C and C to A, which no reward model can "
         f"follow. {summary.could_show_cycle:,} of {counted(summary.prompts, 'prompt')} could show "
         f"one, and {summary.with_cycle:,} did."
     )
+
+
+def _about_prompts(summary: AnalyzeSummary) -> Iterator[str]:
+    yield about_cycles(summary)
     if summary.favourite_differs:
         yield (
             f"On {counted(summary.favourite_differs, 'prompt')}, one response beats every other, "
@@ -162,7 +165,7 @@ def of_leaderboard(board: Leaderboard, show: Callable[[str], str]) -> Finding:
     """`show` makes a name safe to put in a sentence."""
     question = "Which item is best?"
     if not board.items:
-        return Finding(question, _CANNOT_TELL, ["There are no items to rate."])
+        return Finding(question, CANNOT_TELL, ["There are no items to rate."])
 
     def name(item: Item) -> str:
         return f"“{show(item.name)}”"

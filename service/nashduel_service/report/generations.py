@@ -26,7 +26,7 @@ MEASURES = {
     "self_bleu": "Self-BLEU",
     "words": "Words in a sample",
 }
-_EXPLAINED = {
+EXPLAINED = {
     "distinct": "samples that differ at all",
     "classes": "groups of samples that say the same",
     "effective_classes": "answers, with rare ones counting less",
@@ -75,13 +75,13 @@ def changes(comparison: CheckpointComparison, tolerance: float | None) -> list[C
             ("", "longer", "shorter") if name == "words" else ("", "more diverse", "less diverse")
         )
         if measure.prompts:
-            rows.append(Change(label, _EXPLAINED[name], measure, readings[way]))
+            rows.append(Change(label, EXPLAINED[name], measure, readings[way]))
     return rows
 
 
 def means(samples: SamplesSummary) -> list[tuple[str, str, float]]:
     """Each measure that has a value: its label, what it means, and its mean."""
-    found = ((label, _EXPLAINED[x], getattr(samples, x).mean) for x, label in MEASURES.items())
+    found = ((label, EXPLAINED[x], getattr(samples, x).mean) for x, label in MEASURES.items())
     return [row for row in found if row[2] is not None]
 
 
@@ -159,6 +159,7 @@ def generations_page(summary: DiversitySummary, counts: AnswerCounts, origin: Or
         "generations.html",
         origin,
         finding=finding,
+        steps=(),
         summary=summary,
         samples=samples,
         changes=rows,

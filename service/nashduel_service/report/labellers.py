@@ -23,7 +23,8 @@ def labellers_page(answer: Labellers, origin: Origin, steps: Sequence[Step] = ()
     return render(
         "labellers.html",
         origin,
-        finding=of_crowd(answer)._replace(steps=steps),
+        finding=of_crowd(answer),
+        steps=steps,
         answer=answer,
         judges=[(judge, of_judge(answer, judge)) for judge in answer.judges],
         flagged=[labeller for labeller in answer.labellers if labeller.flags],

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median_low
 
-from nashduel_service.report.findings import Finding
+from nashduel_service.report.findings import CANNOT_TELL, Finding
 from nashduel_service.report.text import counted, percent, readable
 from nashduel_service.schemas.labellers import (
     UNNAMED_JUDGE,
@@ -16,17 +16,15 @@ from nashduel_service.schemas.labellers import (
 )
 
 FLAG_NAMES = {"random": "random", "side_bias": "side bias", "length_bias": "length bias"}
-_CANNOT_TELL = "These data cannot tell."
 # A judge is as good as a person if its agreement is surely no further below a person's.
 _MARGIN = 0.03
-_NAMES_SHOWN = 20
 
 
 def of_crowd(answer: Labellers) -> Finding:
     statuses: Counter[str] = Counter(labeller.status for labeller in answer.labellers)
     flagged, total = statuses["flagged"], len(answer.labellers)
     if statuses["undecided"] == total and len(answer.groups) == 1:
-        verdict = _CANNOT_TELL
+        verdict = CANNOT_TELL
     else:
         split = len(answer.groups) > 1
         taste = f"They form {len(answer.groups)} groups of taste" if split else "No split shows"
@@ -44,10 +42,10 @@ def of_judge(answer: Labellers, judge: JudgeScore) -> Finding:
     name = "the judge" if judge.name == UNNAMED_JUDGE else readable(judge.name)
     question = f"Can {name} replace these labellers?"
     if not judge.agreement:
-        return Finding(question, _CANNOT_TELL, ["Nobody picked a winner of the pairs that it saw."])
-    reasons = [f"It picks a person's winner {_rate(judge.agreement)} of the time."]
+        return Finding(question, CANNOT_TELL, ["Nobody picked a winner of the pairs that it saw."])
+    reasons = [f"It makes the same choice as a labeller {_rate(judge.agreement)} of the time."]
     if judge.people and judge.ceiling:
-        reasons[0] += f" Another person does {_rate(judge.people)}"
+        reasons[0] += f" Another labeller does {_rate(judge.people)}"
         # Unless a pair has four people, the majority of the others is no better than one of them.
         differs = abs(judge.ceiling.value - judge.people.value) > 1e-6
         reasons[0] += f", and the majority of the others {_rate(judge.ceiling)}" * differs + "."
@@ -69,16 +67,6 @@ def of_judge(answer: Labellers, judge: JudgeScore) -> Finding:
     return Finding(question, _judge_verdict(judge, sides), reasons)
 
 
-def about_dropped(names: list[str] | None) -> Iterator[str]:
-    """Who `drop_flagged` left out, if it was given."""
-    if names:
-        shown = ", ".join(map(readable, names[:_NAMES_SHOWN]))
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
-        yield f"Left out {counted(len(names), 'flagged labeller')}: {shown}{more}."
-    elif names is not None:
-        yield "No labeller is flagged, so none was left out."
-
-
 def _rate(found: Rate) -> str:
     """A share with its interval."""
     if found.lower is None or found.upper is None:
@@ -89,11 +77,11 @@ def _rate(found: Rate) -> str:
 def _judge_verdict(judge: JudgeScore, takes_sides: bool) -> str:
     gap = judge.difference
     if not gap or gap.lower is None or gap.upper is None:
-        return _CANNOT_TELL
+        return CANNOT_TELL
     if gap.upper < 0:
         return "No. It agrees with them less than they agree with one another."
     if gap.lower < -_MARGIN:
-        return _CANNOT_TELL
+        return CANNOT_TELL
     biased = ", but it is biased" * bool({"side_bias", "length_bias"} & {*judge.as_labeller.flags})
     if takes_sides:
         return f"Only one group of them, whose taste it shares{biased}."
@@ -107,15 +95,15 @@ def _about_groups(answer: Labellers) -> str:
         return "Held-out votes support no second group. A small or mild one could still be missed."
     *first, last = (percent(group.share) for group in answer.groups)
     return (
-        f"The groups have {', '.join(first)} and {last} of the labellers who follow one. Each is "
-        "consistent on held-out votes, so their disagreement is not noise."
+        f"The labellers who belong to a group are split {', '.join(first)} and {last}. Each group "
+        "is consistent on held-out votes, so their disagreement is not noise."
     )
 
 
 def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
     if flagged := [x for x in answer.labellers if x.flags]:
         share = percent(sum(x.votes for x in flagged) / answer.fit.votes)
-        yield f"The flagged gave {share} of the votes: {_faults(flagged)}."
+        yield f"Flagged labellers gave {share} of the votes: {_faults(flagged)}."
     if unexplained := [x for x in answer.labellers if "random" in x.spared]:
         yield (
             f"Not flagged, though {_faults(unexplained)} against any group: the votes cannot tell "
@@ -154,7 +142,8 @@ def _about_agreement(answer: Labellers) -> str:
         )
         return f"Agreement cannot be measured: {cause}."
     ends = "" if found.lower is None else f" ({found.lower:.2f} to {found.upper:.2f})"
-    sentence = f"Krippendorff's alpha is {found.alpha:.2f}{ends} on {counted(found.pairs, 'pair')}"
+    pairs = counted(found.pairs, "pair")
+    sentence = f"Overall agreement (Krippendorff's alpha) is {found.alpha:.2f}{ends} on {pairs}"
     if found.alpha_without_flagged not in (None, found.alpha):
-        sentence += f", and {found.alpha_without_flagged:.2f} without the flagged"
+        sentence += f", and {found.alpha_without_flagged:.2f} without those flagged"
     return f"{sentence}. Chance gives 0, and full agreement 1."

@@ -43,7 +43,8 @@ def leaderboard_page(
     return render(
         "leaderboard.html",
         origin,
-        finding=of_leaderboard(board, labels.__getitem__)._replace(steps=steps),
+        finding=of_leaderboard(board, labels.__getitem__),
+        steps=steps,
         board=board,
         labels=labels,
         contenders={item.name for item in contenders(board)},

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nashduel_service.report.text import amount, counted, interval, nats, percent
-from nashduel_service.schemas.analysis import AnalyzeSummary
+from nashduel_service.schemas.analysis import TournamentSummary
 from nashduel_service.schemas.leaderboard import Item
 from nashduel_service.schemas.misfit import BesideNoise, MisfitTest
 
@@ -30,19 +30,19 @@ class Count(NamedTuple):
         return "  " * self.nested + self.label, f"{self.prompts:,}", percent(self.share, 1)
 
 
-def counts(summary: AnalyzeSummary) -> list[Count]:
+def counts(summary: TournamentSummary) -> list[Count]:
     rows = (
         ("Could show a disagreement", summary.could_disagree, False),
         ("Could show a cycle", summary.could_show_cycle, False),
         ("With a cycle", summary.with_cycle, False),
         ("With a winner", summary.with_winner, False),
-        ("that the reward model misses", summary.favourite_differs, True),
+        ("that the reward model misses", getattr(summary, "favourite_differs", None), True),
         ("Without a winner", summary.prompts - summary.with_winner, False),
         ("because of a cycle at the top", summary.no_winner_cycle, True),
         ("because of a tie", summary.no_winner_tie, True),
         ("because of pairs never compared", summary.no_winner_gap, True),
     )
-    return [Count(label, n, n / summary.prompts, nested) for label, n, nested in rows]
+    return [Count(x, n, n / summary.prompts, nested) for x, n, nested in rows if n is not None]
 
 
 class BesideChance(NamedTuple):

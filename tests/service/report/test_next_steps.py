@@ -109,3 +109,25 @@ def test_a_page_names_no_folder_above_the_input_and_no_server():
 def test_a_pipe_must_be_given_again(pipe):
     step = Invocation({"file": [pipe]}).step("Test.", "analyze")
     assert step == ("Test. Pipe the same input into it.", ["nashduel", "analyze", "-"])
+
+
+@pytest.mark.parametrize(
+    ("command", "opening", "following"),
+    [
+        ("tournaments", "Found a winner in 0 of 1 prompt, and a cycle in 1.", ["analyze"]),
+        ("bradley-terry", "Fitted the rewards of 1 prompt.", ["analyze"]),
+        ("targets", "Found the target of 1 prompt, but 1 needs more votes.", ["export", "plan"]),
+    ],
+)
+def test_a_summary_opens_with_its_finding(nashduel, save, command, opening, following):
+    out = nashduel(command, save(votes("prompt,response_a,response_b", 3, 1)).name).out
+    assert out.splitlines()[0].strip() == opening
+    printed = [words_of(x)[1:] for x in re.findall(r"^  (nashduel .*)$", out, re.MULTILINE)]
+    assert [words[0] for words in printed] == following
+    assert all(nashduel(*words).status == 0 for words in printed)
+
+
+def test_an_audit_says_what_its_target_comes_from(nashduel, example):
+    out = nashduel("diversity", example, "--responses", example.with_name("responses.csv")).out
+    assert out.startswith("The policy keeps 30% of the share")
+    assert "These come from the given rewards." in " ".join(out.split())

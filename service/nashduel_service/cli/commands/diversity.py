@@ -19,6 +19,7 @@ _EXIT_STATUS = {"less_diverse": 3, "too_few_prompts": 4}
 @flags.with_flags(options=flags.option_flags(DiversityOptions), judge=flags.OPTIONAL_JUDGE)
 def diversity(
     *,
+    context: typer.Context,
     file: Annotated[
         list[Path],
         typer.Argument(
@@ -64,7 +65,8 @@ def diversity(
         raise InputError("--samples-column needs --baseline or --samples; for FILE, use --column")
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.output import write_results
-        from nashduel_service.cli.render.summary import show
+        from nashduel_service.cli.render.operations import show_answer
+        from nashduel_service.cli.render.steps import Invocation
         from nashduel_service.cli.streamed import StreamedAnswer
         from nashduel_service.destination import check_destination
         from nashduel_service.judges.settings import open_scheduler
@@ -75,9 +77,9 @@ def diversity(
             check_destination(output, *sources)
         page = None
         if report:
-            from nashduel_service.cli.render.generations_report import GenerationsReport
+            from nashduel_service.cli.render.html import SamplesReport
 
-            page = GenerationsReport(report, sources, [samples] if samples else file, baseline)
+            page = SamplesReport(report, sources, [samples] if samples else file, baseline)
         data = file_input(file, column, outcome, encoding, progress)
         table = responses_input(responses, responses_column, encoding)
         roles = flags.roles("--samples-column", samples_column) or None
@@ -95,14 +97,14 @@ def diversity(
             deque(answers, maxlen=0)
         if page:
             progress("Writing the report")
-            page.write_generations(streamed.answer, source)
+            page.write_samples(streamed.answer, source)
 
     summary = streamed.answer.summary
     assert isinstance(summary, DiversitySummary)
     if as_json:
         streamed.print_body()
     else:
-        show("diversity", streamed.answer, source)
+        show_answer("diversity", streamed.answer, source, Invocation(context.params))
         if scheduler and options.get("audit", True) and not (samples and scheduler.judge.has_chat):
             name = quote(scheduler.judge.name)
             typer.echo(f"Responses were judged by {name}, in place of any votes.")

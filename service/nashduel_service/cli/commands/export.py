@@ -44,6 +44,7 @@ def export(
         scheduler = open_scheduler(JudgeSettings(model, encoder), engine)
         progress("Reading")
         written, source = export_on(engine, data, output, options, table, scheduler)
-    typer.echo(
-        render.as_json(written) if as_json else render.show(written, source, output, options)
-    )
+    if as_json:
+        typer.echo(render.as_json(written))
+    else:
+        render.show_export(written, source, output, options)

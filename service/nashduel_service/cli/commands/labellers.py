@@ -46,8 +46,8 @@ def labellers(
     options |= {"judge_labellers": judge_labellers} if judge_labellers else {}
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.output import write_results
-        from nashduel_service.cli.render.labellers import after_labellers, show_labellers
-        from nashduel_service.cli.render.steps import Invocation
+        from nashduel_service.cli.render.labellers import show_labellers
+        from nashduel_service.cli.render.steps import Invocation, after_labellers
         from nashduel_service.destination import check_destination
         from nashduel_service.library import Input, study_on
 
@@ -56,7 +56,7 @@ def labellers(
             check_destination(output, *sources)
         if report:
             from nashduel_service.cli.render.html import ReportFile
-            from nashduel_service.cli.render.summary import how_read
+            from nashduel_service.cli.render.reading import how_read
             from nashduel_service.report.labellers import labellers_page
 
             page = ReportFile(report, *sources)

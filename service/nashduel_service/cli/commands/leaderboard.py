@@ -43,16 +43,18 @@ def leaderboard(
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.output import write_results
-        from nashduel_service.cli.render.leaderboard import show_leaderboard
+        from nashduel_service.cli.render.leaderboard import how_ranked, show_leaderboard
+        from nashduel_service.cli.render.steps import Invocation, after_leaderboard
         from nashduel_service.destination import check_destination
         from nashduel_service.library import rank_on
 
         if output:
             check_destination(output, *file)
         if report:
-            from nashduel_service.cli.render.html import Report
+            from nashduel_service.cli.render.html import ReportFile
+            from nashduel_service.report.leaderboard import leaderboard_page
 
-            page = Report(report, *file)
+            page = ReportFile(report, *file)
         progress("Reading")
         data = file_input(file, column, outcome, encoding, progress)
         board, source, pool = rank_on(engine, data, options, covariate or (), cluster)
@@ -60,8 +62,11 @@ def leaderboard(
             write_results([board], output)
         if report:
             progress("Writing the report")
-            page.write_leaderboard(board, pool, source, context.params)
+            steps = after_leaderboard(board, source, Invocation(context.params, for_page=True))
+            page.write(
+                leaderboard_page(board, pool, page.origin(*how_ranked(board, source)), steps)
+            )
     if as_json:
         sys.stdout.buffer.writelines([board.to_json(), b"\n"])
     else:
-        show_leaderboard(board, source, context.params)
+        show_leaderboard(board, source, Invocation(context.params))

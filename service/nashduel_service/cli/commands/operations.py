@@ -37,7 +37,8 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
     ) -> None:
         with computing(cache_dir) as (engine, progress):
             from nashduel_service.cli.output import write_results
-            from nashduel_service.cli.render.summary import show
+            from nashduel_service.cli.render.operations import show_answer
+            from nashduel_service.cli.render.steps import Invocation
             from nashduel_service.cli.streamed import StreamedAnswer
             from nashduel_service.destination import check_destination
             from nashduel_service.judges.settings import open_scheduler
@@ -49,9 +50,9 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
                 check_destination(output, *sources)
             operation, page = OPERATIONS[schema.name], None
             if report:
-                from nashduel_service.cli.render.html import Report
+                from nashduel_service.cli.render.html import AnalysisReport
 
-                page = Report(report, *sources)
+                page = AnalysisReport(report, *sources)
                 operation = page.watching(operation)
             data = file_input(file, column, outcome, encoding, progress)
             table = responses_input(responses, responses_column, encoding)
@@ -64,15 +65,15 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
                 write_results(streamed.watch(answers), output)
             else:
                 deque(streamed.watch(answers), maxlen=0)
-            answer = streamed.answer
+            answer, ran = streamed.answer, Invocation(context.params)
             if page:
                 progress("Writing the report")
-                answer = page.write_analysis(engine, answer, source, options, context.params)
+                answer = page.write_analysis(engine, answer, source, options, ran)
 
         if as_json:
             streamed.print_body()
             return
-        show(schema.name, answer, source, context.params)
+        show_answer(schema.name, answer, source, ran)
         if scheduler:
             name = quote(scheduler.judge.name)
             typer.echo(f"Responses were judged by {name}, in place of any votes.")

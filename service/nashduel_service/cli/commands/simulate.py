@@ -55,7 +55,7 @@ def simulate(
     request = SimulationRequest.parse(lists | options)
     with computing(cache_dir) as (engine, progress):
         from nashduel_service.cli.render.plot import check_plot, write_plot
-        from nashduel_service.cli.render.simulation import show
+        from nashduel_service.cli.render.simulation import show_simulations
         from nashduel_service.operations import simulations
 
         if plot:
@@ -65,7 +65,7 @@ def simulate(
     if as_json:
         print(answer.model_dump_json())
     else:
-        show(answer)
+        show_simulations(request, answer)
     if plot:
         with show_progress() as progress:
             progress("Drawing the plot")

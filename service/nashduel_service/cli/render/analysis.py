@@ -1,39 +1,39 @@
 """An analysis, for a person."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Group
 
-from nashduel_service.cli.render.alignment import how_sure, largest
-from nashduel_service.cli.render.finding import finding
-from nashduel_service.cli.render.text import Paragraphs, heading, printable, table
+from nashduel_service.cli.render.reading import vote_rows
+from nashduel_service.cli.render.steps import Invocation, after_analysis
+from nashduel_service.cli.render.text import Paragraphs, finding, heading, largest, printable, table
 from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
+from nashduel_service.readers.sources import Source
 from nashduel_service.report import rows
-from nashduel_service.report.findings import Step, of_analysis
-from nashduel_service.report.text import abridge, nats
-from nashduel_service.schemas.analysis import AnalyzeSummary
+from nashduel_service.report.findings import of_analysis
+from nashduel_service.report.text import abridge, counted, nats
+from nashduel_service.schemas.analysis import AnalyzeSummary, TournamentSummary
+from nashduel_service.schemas.estimates import CLEAR_WINNER, UncertaintySummary
 
 _ID_LENGTH = 60
+_NAMES_SHOWN = 8
 _MAY_BE_CHANCE = (
     "Few votes and many responses inflate a misfit, so these may be chance. "
     "--report shows their votes, and tests those that have enough."
 )
 
 
-def analysis(answer: Answer, steps: Sequence[Step]) -> Paragraphs:
+def analysis(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
     summary = answer.summary
     assert isinstance(summary, AnalyzeSummary)
-    yield from finding(of_analysis(summary)._replace(steps=steps))
+    yield from finding(of_analysis(summary), after_analysis(answer, source, ran))
     if summary.prompts == 1 and not summary.failed:
-        yield table(one_prompt_rows(answer.results.row(0, named=True)), "left", "left")
-    if summary.prompts:
-        counts = (row.cells for row in rows.counts(summary))
-        yield table([("Prompts", f"{summary.prompts:,}", ""), *counts], "left", "right", "right")
+        yield table(_one_prompt(answer.results.row(0, named=True)), "left", "left")
+    yield from prompt_counts(summary)
     if summary.uncertainty:
-        yield from how_sure(answer)
+        yield from how_sure(summary.uncertainty)
     elif summary.with_winner:
         yield (
             "A winner beats every other response in the votes as cast. "
@@ -48,12 +48,29 @@ def analysis(answer: Answer, steps: Sequence[Step]) -> Paragraphs:
         worst = zip(map(printable, abridge(names, _ID_LENGTH)), misfits, strict=True)
         title = heading("The prompts with the most misfit, in nats")
         yield Group(title, table(worst, "left", "right"), _MAY_BE_CHANCE)
+    if summary.votes:
+        yield table(vote_rows(summary.votes, source), "left", "right", "right")
 
 
-_NAMES_SHOWN = 8
+def prompt_counts(summary: TournamentSummary) -> Paragraphs:
+    if summary.prompts:
+        counts = (row.cells for row in rows.counts(summary))
+        yield table([("Prompts", f"{summary.prompts:,}", ""), *counts], "left", "right", "right")
 
 
-def one_prompt_rows(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def how_sure(sure: UncertaintySummary) -> Paragraphs:
+    if total := sure.clear_winner + sure.near_tie + sure.need_votes:
+        counts = {
+            f"Have a clear winner (at least {CLEAR_WINNER:.0%} sure)": sure.clear_winner,
+            "Are well measured, and too close to call": sure.near_tie,
+            "Need more votes": sure.need_votes,
+        }
+        cells = [(label, f"{count:,}", f"{count / total:.1%}") for label, count in counts.items()]
+        title = heading(f"Of {counted(total, 'prompt')} given as votes")
+        yield Group(title, table(cells, "left", "right", "right"))
+
+
+def _one_prompt(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     tournament, names = result["tournament"], result["responses"]
     if result["id"] is not None:
         yield "Prompt", printable(shorten(result["id"]))
@@ -65,5 +82,5 @@ def one_prompt_rows(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "A cycle", " beats ".join(ring + ["…"] * (len(cycle) >= _NAMES_SHOWN))
     policies = {"Nash policy": result["nash"]["policy"], "Matching target": result["target"]}
     for label, policy in policies.items():
-        shares = Counter({name: p for name, p in zip(names, policy, strict=True) if p and p > 5e-4})
+        shares = ((name, p) for name, p in zip(names, policy, strict=True) if p and p > 5e-4)
         yield label, largest(shares, "{:.1%}")

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nashduel_service.cli.render.alignment import learnt_prior
-from nashduel_service.cli.render.summary import notes
-from nashduel_service.cli.render.text import printable
+from nashduel_service.cli.render.reading import about_prior, notes
+from nashduel_service.cli.render.text import lines, show
 from nashduel_service.exporting import Export
-from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.sources import Source
+from nashduel_service.report.text import counted
 from nashduel_service.schemas.export import ExportSummary
 
 _CONFIGS = {"dpo": "DPOConfig", "reward": "RewardConfig", "sft": "SFTConfig", "kto": "KTOConfig"}
 _ENDS = {
-    "reward": "The softmax of a prompt's rewards ends at the target.",
-    "sft": "SFT ends at the target, from any model.",
+    "reward": "Once trained, the softmax of a prompt's rewards is the target.",
+    "sft": "SFT converges to the target, from any model.",
     "kto": "KTO moves towards the target and does not stop there: in the end it drops the "
     "minority's responses. To keep them, use --format sft or dpo.",
 }
@@ -31,24 +30,24 @@ def as_json(export: Export) -> str:
     return json.dumps({"summary": summary, "settings": export.settings})
 
 
-def show(export: Export, source: Source, output: Path, options: Mapping[str, Any]) -> str:
+def show_export(export: Export, source: Source, output: Path, options: Mapping[str, Any]) -> None:
+    written = lines(*_written(export.summary, output, options))
+    training = lines(*_training(export, options["format"]), *([] if export.chat else [_PLAIN]))
     # The unconverged prompts have their line among those left out.
-    answer = Answer([], export.faults, export.summary.model_copy(update={"unconverged": 0}))
-    lines = [*_written(export.summary, output, options), ""]
-    lines += [*_training(export, options["format"]), *([] if export.chat else [_PLAIN]), ""]
-    lines += map(str, learnt_prior(answer))
-    return "\n".join(map(printable, [*lines, *notes(answer, source)]))
+    summary = export.summary.model_copy(update={"unconverged": 0})
+    show([written, training, *about_prior(summary)], notes(summary, export.faults, source))
 
 
 def _written(summary: ExportSummary, output: Path, options: Mapping[str, Any]) -> Iterator[str]:
-    rows, total = _count(summary.rows, "row"), _count(summary.prompts + summary.failed, "prompt")
+    rows, total = counted(summary.rows, "row"), counted(summary.prompts + summary.failed, "prompt")
     yield f"Wrote {rows} to {output}, for {summary.exported:,} of {total}."
+    yield "Rows repeat on purpose: how often each appears is what carries the target."
     for reason, count in summary.left_out().items():
-        yield f"Left out {_count(count, 'prompt')}: {reason}."
+        yield f"Left out {counted(count, 'prompt')}: {reason}."
     if count := summary.both_bad_responses:
-        yield f'Never chosen, for being voted "both bad": {_count(count, "response")}.'
+        yield f'Never chosen, for being voted "both bad": {counted(count, "response")}.'
     if options.get("min_confidence") and (count := summary.without_votes):
-        yield f"--min-confidence needs votes, and could not test {_count(count, 'prompt')}."
+        yield f"--min-confidence needs votes, and could not test {counted(count, 'prompt')}."
     if count := summary.loser_rows:
         yield f"Rows that favour a response that lost all of its votes: {count:,}."
 
@@ -61,15 +60,11 @@ def _training(export: Export, kind: str) -> Iterator[str]:
         return
     given, others = export.summary.with_reference, export.summary.exported
     if given:
-        yield "DPO then ends at the target, if it starts from the reference that the input gives."
+        yield "DPO then converges to the target, if it starts from the input's reference."
     if others := others - given:
-        which = f"For the {_count(others, 'prompt')} without one, DPO" if given else "DPO then"
+        which = f"For the {counted(others, 'prompt')} without one, DPO" if given else "DPO then"
         yield (
-            f"{which} ends at the target times the reference model's probabilities. That is the "
-            "target if the reference finds a prompt's responses equally likely. Otherwise give "
+            f"{which} converges to the target times the reference model's probabilities. That is "
+            "the target if the reference finds a prompt's responses equally likely. Otherwise give "
             "their reference_logprob with --responses, or use --format sft."
         )
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
-from nashduel_service.cli.render.finding import finding
-from nashduel_service.cli.render.steps import Invocation
-from nashduel_service.cli.render.summary import how_read
-from nashduel_service.cli.render.text import Paragraphs, plain_console, printable
+from nashduel_service.cli.render.reading import how_read
+from nashduel_service.cli.render.steps import Invocation, after_labellers
+from nashduel_service.cli.render.text import Paragraphs, finding, printable, show
 from nashduel_service.errors import shorten
-from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import Step
 from nashduel_service.report.labellers_findings import FLAG_NAMES, of_crowd, of_judge
@@ -17,7 +15,7 @@ from nashduel_service.report.text import abridge, percent
 from nashduel_service.schemas.labellers import Labeller, Labellers
 
 _LABELLERS_SHOWN, _PAIRS_SHOWN, _TEXT_LENGTH = 10, 5, 40
-_TRAITS = {"skill": "Skill", "side_bias": "Side", "length_bias": "Length"}
+_TRAITS = {"skill": "Skill", "side_bias": "Side bias", "length_bias": "Length bias"}
 _KEY = (
     "Skill is 1 if typical and 0 at chance. A bias is in log-odds, for the side shown first or for "
     "a text twice as long. Intervals are 95%."
@@ -25,24 +23,7 @@ _KEY = (
 
 
 def show_labellers(answer: Labellers, source: Source, ran: Invocation) -> None:
-    console = plain_console()
-    for paragraph in _paragraphs(answer, after_labellers(answer, ran)):
-        console.print(paragraph, crop=False)
-        console.print()
-    for sentence in (*answer.fit.notes, how_read(source)):
-        console.print(printable(sentence), soft_wrap=True)
-
-
-def after_labellers(answer: Labellers, ran: Invocation) -> list[Step]:
-    flagged, split = any(x.flags for x in answer.labellers), len(answer.groups) > 1
-    # The other commands would count a judge's rows as a person's.
-    if not (flagged or split) or ran.flags["judge_labellers"]:
-        return []
-    why = "Write each prompt's target" + ", which keeps every group's share" * split
-    why += ", without the flagged labellers." if flagged else "."
-    words = [*["--drop-flagged"] * flagged, "-o", ran.new_file("targets", ".parquet")]
-    step = ran.step(why, "targets", *words, keeping=["column", "outcome", "encoding", "unranked"])
-    return [] if flagged and STANDARD_INPUT in step.words else [step]
+    show(_paragraphs(answer, after_labellers(answer, ran)), [*answer.fit.notes, how_read(source)])
 
 
 def _paragraphs(answer: Labellers, steps: list[Step]) -> Paragraphs:
@@ -52,15 +33,17 @@ def _paragraphs(answer: Labellers, steps: list[Step]) -> Paragraphs:
             [*_pair(x.prompt, x.preferred, x.other), f"{x.votes_for:,g}–{x.votes_against:,g}"]
             for x in judge.mistakes[:_PAIRS_SHOWN]
         ]
-        yield from _table(["Most clearly wrong on", "People prefer", "It prefers"], ["Votes"], rows)
-    yield from finding(of_crowd(answer)._replace(steps=steps))
+        yield from _table(
+            ["The judge is most clearly wrong on", "People prefer", "It prefers"], ["Votes"], rows
+        )
+    yield from finding(of_crowd(answer), steps)
 
     rows = [
         [*_pair(x.prompt, x.a, x.b), *map(percent, x.preferences)]
         for x in answer.dividing_prompts[:_PAIRS_SHOWN]
     ]
     groups = [f"Group {index}" for index in range(len(answer.groups))]
-    yield from _table(["Dividing prompt", "Preference for", "Over"], groups, rows)
+    yield from _table(["The groups differ most on", "Preference for", "Over"], groups, rows)
 
     # The flagged come first, so a small crowd is shown whole, and of a large one only them.
     small = len(answer.labellers) <= _LABELLERS_SHOWN
@@ -82,7 +65,7 @@ def _roster(labellers: list[Labeller], has_groups: bool) -> Paragraphs:
 
     def row(labeller: Labeller) -> list[str]:
         found = ", ".join(FLAG_NAMES[flag] for flag in labeller.flags) or labeller.status
-        found += "".join(f", {FLAG_NAMES[x]} spared" for x in labeller.spared if x != "random")
+        found += "".join(f", {FLAG_NAMES[x]} or a taste" for x in labeller.spared if x != "random")
         found += f", group {labeller.group}" * (has_groups and labeller.group is not None)
         traits = (_trait(labeller, name) for name in measured)
         return [shorten(labeller.name), found, f"{labeller.votes:,}", *traits]

@@ -1,20 +1,25 @@
 """A leaderboard for a person."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
 
+from rich.console import Group
 from rich.table import Table
 
-from nashduel_service.cli.render.finding import finding
+from nashduel_service.cli.render.reading import about_dropped, how_read
 from nashduel_service.cli.render.steps import Invocation, after_leaderboard
-from nashduel_service.cli.render.summary import how_read
-from nashduel_service.cli.render.text import plain_console, printable
+from nashduel_service.cli.render.text import (
+    Paragraphs,
+    finding,
+    heading,
+    plain_console,
+    printable,
+    show,
+)
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import of_leaderboard
-from nashduel_service.report.labellers_findings import about_dropped
 from nashduel_service.report.rows import LOTTERY_KEY, RANGE_KEY, Rating, leading_rows
 from nashduel_service.report.text import abridge, counted, interval, number
 from nashduel_service.schemas.leaderboard import Coefficient, Item, Leaderboard
@@ -25,29 +30,26 @@ _COEFFICIENT_HEADERS = ("Name", "Log-odds", "Standard error", "95% interval")
 _NAME_LENGTH = 60
 
 
-def show_leaderboard(board: Leaderboard, source: Source, flags: Mapping[str, Any]) -> None:
-    """`flags` are the running command's parameters, from which the next command is written."""
-    console = plain_console()
+def show_leaderboard(board: Leaderboard, source: Source, ran: Invocation) -> None:
+    show(_paragraphs(board, source, ran), [*board.fit.notes, *how_ranked(board, source)])
+
+
+def _paragraphs(board: Leaderboard, source: Source, ran: Invocation) -> Paragraphs:
     names = [item.name for item in board.items]
     labels = dict(zip(names, map(printable, abridge(names, _NAME_LENGTH)), strict=True))
-    steps = after_leaderboard(board, source, Invocation(flags))
-    for paragraph in finding(of_leaderboard(board, labels.__getitem__)._replace(steps=steps)):
-        console.print(paragraph, crop=False)
-        console.print()
+    steps = after_leaderboard(board, source, ran)
+    yield from finding(of_leaderboard(board, labels.__getitem__), steps)
     # On a screen, a long table would push the finding out of sight.
-    shown = board.items[: leading_rows(board.items)] if console.is_terminal else board.items
+    shown = board.items[: leading_rows(board.items)] if plain_console().is_terminal else board.items
     for component, items in groupby(shown, attrgetter("component")):
-        if board.fit.components > 1:
-            console.print(f"Component {component}", style="bold")
-        console.print(_table(_ITEM_HEADERS, [_item(x, labels[x.name]) for x in items]), "")
+        rated = _table(_ITEM_HEADERS, [_item(x, labels[x.name]) for x in items])
+        yield Group(heading(f"Component {component}"), rated) if board.fit.components > 1 else rated
     if rest := len(board.items) - len(shown):
-        console.print(f"{counted(rest, 'more item')}: add -o FILE, or pipe this into less.\n")
+        yield f"{counted(rest, 'more item')}: add -o FILE, or pipe this into less."
     if coefficients := [*board.covariates, *filter(None, [board.fit.log_tie])]:
-        console.print(_table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients))), "")
+        yield _table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients)))
     if board.items:
-        console.print(f"{RANGE_KEY} {LOTTERY_KEY}\n")
-    for sentence in (*board.fit.notes, *how_ranked(board, source)):
-        console.print(printable(sentence), soft_wrap=True)
+        yield f"{RANGE_KEY} {LOTTERY_KEY}"
 
 
 def _table(headers: tuple[str, ...], rows: list[tuple[str, ...]]) -> Table:
@@ -81,7 +83,5 @@ def how_ranked(board: Leaderboard, source: Source) -> Iterator[str]:
         clustered = fit.clustered_by != "vote" and fit.intervals != "model"
         clusters = f", from {fit.clusters:,.0f} clusters ({shorten(fit.clustered_by)})" * clustered
         yield f"{fit.votes:,.0f} votes or rankings. Intervals: {fit.intervals}{clusters}."
-    if fit.dropped_rows:
-        yield f"Rows dropped, as self-comparisons or for having no value: {fit.dropped_rows:,}."
-    yield from about_dropped(board.dropped_labellers)
+    yield from about_dropped(board.dropped_labellers, fit.dropped_rows)
     yield how_read(source)

@@ -1,4 +1,4 @@
-"""What to do after an analysis or a leaderboard, as commands that run on the same input."""
+"""What to do after each command, as commands that run on the same input."""
 
 import os
 import shlex
@@ -17,8 +17,10 @@ from nashduel_service.readers.layouts.roles import PEOPLE, TEXT_HEADERS, Selecti
 from nashduel_service.readers.layouts.unused import suspect
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import Fit, Step, has_few_votes
+from nashduel_service.schemas.alignment import TargetSummary
 from nashduel_service.schemas.analysis import AnalyzeSummary
 from nashduel_service.schemas.estimates import EstimateOptions
+from nashduel_service.schemas.labellers import Labellers
 from nashduel_service.schemas.leaderboard import Leaderboard
 from nashduel_service.schemas.plans import MAX_PLANNED_RESPONSES
 
@@ -30,6 +32,7 @@ _ESTIMATING = (
 )
 _NOT_REPEATED = {"file", "output", "report", "as_json", "cache_dir"}
 _PLANNED_A_PROMPT, _MOST_PLANNED = 20, 1000
+_TEST_THE_MISFIT = "Test whether the misfit is more than chance."
 _PATHS = ("responses", "model", "encoder_dir")
 
 
@@ -60,6 +63,11 @@ class Invocation:
         names = [name for name in self.flags if name not in _NOT_REPEATED]
         kept = (x for name in names if keeping is None or name in keeping for x in self._flag(name))
         return Step(why, [*map(shell_word, ("nashduel", command, *files, *kept, *words))])
+
+    def option(self, name: str, source: Source) -> Any:
+        """The value of a flag, or else that in a saved request, or else None."""
+        given = self.flags.get(name)
+        return source.options.get(name) if given is None else given
 
     def new_file(self, stem: str, suffix: str) -> str:
         """A name for an output that replaces nothing, and does not become a shard of the input."""
@@ -134,8 +142,8 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
     fit, test = Fit.of_analysis(summary), summary.misfit
     if not summary.prompts:
         return []
-    if fit is Fit.UNTESTED and not ran.flags.get("model"):
-        return [ran.step("Test whether the misfit is more than chance.", "analyze", "--misfit")]
+    if fit is Fit.UNTESTED and (steps := misfit_test(ran)):
+        return steps
     # The other commands would refuse a saved request's options for `analyze`.
     if not source.options.keys() <= EstimateOptions.model_fields.keys():
         why = "Write each prompt's Nash policy and preference-matching target."
@@ -155,6 +163,36 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
     return [_train(why, source, ran, "reward", ["prior"]), *more]
 
 
+def misfit_test(ran: Invocation, why: str = _TEST_THE_MISFIT) -> list[Step]:
+    """A model's verdicts have no chance in them to test."""
+    return [] if ran.flags.get("model") else [ran.step(why, "analyze", "--misfit")]
+
+
+def after_targets(answer: Answer, source: Source, ran: Invocation) -> list[Step]:
+    summary, steps = answer.summary, []
+    assert isinstance(summary, TargetSummary)
+    if summary.prompts > summary.unconverged and _can_export(source):
+        why = "Trainers ignore weights, so write the targets as a file for TRL's SFT trainer."
+        steps.append(
+            ran.step(why, "export", "--format", "sft", "-o", ran.new_file("train", ".jsonl"))
+        )
+    if summary.uncertainty.need_votes:
+        steps += _plan("To be surer, collect more votes.", answer, source, ran)
+    return steps
+
+
+def after_labellers(answer: Labellers, ran: Invocation) -> list[Step]:
+    flagged, split = any(x.flags for x in answer.labellers), len(answer.groups) > 1
+    # The other commands would count a judge's rows as a person's.
+    if not (flagged or split) or ran.flags["judge_labellers"]:
+        return []
+    why = "Write each prompt's target" + ", which keeps every group's share" * split
+    why += ", without the flagged labellers." if flagged else "."
+    words = [*["--drop-flagged"] * flagged, "-o", ran.new_file("targets", ".parquet")]
+    step = ran.step(why, "targets", *words, keeping=[*_READING, "unranked"])
+    return [] if flagged and STANDARD_INPUT in step.words else [step]
+
+
 def _plan(why: str, answer: Answer, source: Source, ran: Invocation) -> list[Step]:
     """No step for an input that `plan` might refuse. In a table, prompts have distinct ids."""
     summary = answer.summary
@@ -166,7 +204,8 @@ def _plan(why: str, answer: Answer, source: Source, ran: Invocation) -> list[Ste
     budget = min(_MOST_PLANNED, _PLANNED_A_PROMPT * summary.prompts)
     why += f" This lists the {budget:,} votes that would help most."
     words = "--goal", "target", "--budget", str(budget), "-o", ran.new_file("pairs", ".csv")
-    return [ran.step(why, "plan", *words, keeping=[*_READING, "unranked", "spread", "means"])]
+    keeping = [*_READING, "unranked", "spread", "means", "drop_flagged"]
+    return [ran.step(why, "plan", *words, keeping=keeping)]
 
 
 def _labellers(source: Source, ran: Invocation) -> list[Step]:
@@ -214,8 +253,8 @@ def _can_export(source: Source) -> bool:
 def after_leaderboard(board: Leaderboard, source: Source, ran: Invocation) -> list[Step]:
     if not board.items:
         return []
-    given = {**source.options, **{name: x for name, x in ran.flags.items() if x is not None}}
-    if source.layout == "votes" and "position" not in given and board.fit.model == "bradley-terry":
+    unchecked = ran.option("position", source) is None
+    if unchecked and source.layout == "votes" and board.fit.model == "bradley-terry":
         why = "Check that the ranking holds once any advantage of being shown first is taken out."
         return [ran.step(why, "leaderboard", "--position")]
     if ran.flags.get("output"):

@@ -1,14 +1,22 @@
-"""What terminal summaries are made of: headings, tables, and users' text made safe to print."""
+"""What terminal summaries are made of: findings, tables, and users' text made safe to print."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from rich.console import Console, JustifyMethod, RenderableType
+from rich.console import Console, Group, JustifyMethod, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
 from nashduel_service.errors import shorten
 
+if TYPE_CHECKING:
+    from nashduel_service.report.findings import Finding, Step
+
 Paragraphs = Iterator[RenderableType]
+
+_RESPONSES_SHOWN = 5
+_NAME_LENGTH = 30
 
 
 def plain_console() -> Console:
@@ -16,12 +24,37 @@ def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
 
 
+def show(paragraphs: Iterable[RenderableType], notes: Iterable[str] = ()) -> None:
+    """Print a summary: its paragraphs with blank lines between them, and then a line a note."""
+    console, notes = plain_console(), list(notes)
+    for number, paragraph in enumerate([*paragraphs, *[lines(*notes)] * bool(notes)]):
+        if number:
+            console.print()
+        console.print(paragraph, crop=False)
+
+
 def heading(text: str) -> Text:
     return Text(text, style="bold")
 
 
-def prompt_name(index: int, prompt_id: str | None) -> str:
-    return f"prompts[{index}]" if prompt_id is None else printable(shorten(prompt_id))
+def lines(*texts: str) -> Segments:
+    """Lines that are never wrapped, so that a command or a path in them can be copied."""
+    return Segments(Segment(f"{printable(text)}\n") for text in texts)
+
+
+def finding(found: "Finding", steps: Iterable["Step"] = ()) -> Paragraphs:
+    """The verdict, its reasons, and what to run next. Users' text must be printable already."""
+    yield Group(found.question, heading(found.verdict))
+    if found.reasons:
+        yield Group(*found.reasons)
+    yield from next_steps(steps)
+
+
+def next_steps(steps: Iterable["Step"]) -> Paragraphs:
+    for number, step in enumerate(steps):
+        yield Group(
+            f"{'Also' if number else 'Next'}: {step.why}", lines(f"  {' '.join(step.words)}")
+        )
 
 
 def table(rows: Iterable[Iterable[RenderableType]], *sides: JustifyMethod) -> Table:
@@ -31,6 +64,20 @@ def table(rows: Iterable[Iterable[RenderableType]], *sides: JustifyMethod) -> Ta
     for row in rows:
         grid.add_row(*row)
     return grid
+
+
+def largest(amounts: Iterable[tuple[str, float]], form: str) -> str:
+    """The first few names by their amounts.
+
+    >>> largest([("coffee", 0.4), ("tea", 0.6)], "{:.0%}")
+    'tea 60%, coffee 40%'
+    """
+    ordered = sorted(amounts, key=lambda pair: -pair[1])
+    shown = [
+        f"{printable(shorten(name, _NAME_LENGTH))} {form.format(amount)}"
+        for name, amount in ordered[:_RESPONSES_SHOWN]
+    ]
+    return ", ".join(shown + ["…"] * (len(ordered) > _RESPONSES_SHOWN))
 
 
 def printable(text: str) -> str:
