@@ -1,6 +1,6 @@
 """Simulate labellers who disagree, and write the report of their rankings.
 
-python examples/report.py report.html [docs/report.png]
+python examples/report.py report.html [docs/images/report.png]
 
 The picture needs Playwright, and Chromium on the PATH.
 """

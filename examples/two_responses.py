@@ -1,6 +1,6 @@
 """Draw what each objective does when labellers split between two responses.
 
-python examples/two_responses.py docs/two-responses.svg
+python examples/two_responses.py docs/images/two-responses.svg
 """
 
 import sys

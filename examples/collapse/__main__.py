@@ -1,6 +1,6 @@
 """Train one small policy by six methods, on prompts that split people, and see which collapse.
 
-python examples/collapse --seeds 5 --figure docs/collapse.svg
+python examples/collapse --seeds 5 --figure docs/images/collapse.svg
 
 It exits with 1 if a method ends further than 0.02 from its closed form.
 """

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 # The first pattern that a step has decides, and these come before `SLOW`.
 NEVER = {
@@ -52,9 +52,14 @@ class Step(NamedTuple):
         return SLOW.get(self.pattern) if self.pattern else "test"
 
 
+def prose(page):
+    """A page without its fenced blocks."""
+    return _FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
 def steps(page):
     text, found = page.read_text(encoding="utf-8"), []
-    assert not re.search("```|~~~", _FENCED.sub("", text)), f"{page.name} has a stray fence"
+    assert not re.search("```|~~~", prose(page)), f"{page.name} has a stray fence"
     for block in _FENCED.finditer(text):
         indent, _, language, body = block.groups()
         body = re.sub(f"(?m)^{indent}", "", body)
@@ -73,6 +78,6 @@ def steps(page):
 
 
 def pages(target):
-    """By page, the steps that a make target runs."""
+    """By the page's file name, the steps that a make target runs."""
     own = {page.name: [step for step in steps(page) if step.target == target] for page in PAGES}
     return {name: found for name, found in own.items() if found}

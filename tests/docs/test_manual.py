@@ -39,6 +39,11 @@ def test_docstrings(module):
     assert (failed, attempted > 0) == (0, True)
 
 
+def test_no_two_pages_share_a_name():
+    """One would hide the other's steps."""
+    assert len({page.name for page in PAGES}) == len(PAGES)
+
+
 def test_every_exception_is_in_use_and_every_slow_target_follows_its_steps():
     assert {step.pattern for page in PAGES for step in steps(page)} == {None, *NEVER, *SLOW}
     checks = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/slow/**/check_*.py"))
