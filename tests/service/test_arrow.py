@@ -85,6 +85,11 @@ def test_integers_are_names_and_fixed_lists_are_lists(client, post):
     assert read(send(client, pa.Table.from_pylist([prompt], schema))) == post(prompt)
 
 
+def test_rankings_without_ties_need_no_tiers(client, post):
+    prompt = {"rankings": [["a", "b", "c"], [], ["c", "a"]]}
+    assert read(send(client, table_of([prompt]))) == post(prompt)
+
+
 def test_accept_chooses_the_format_of_the_answer(client, post):
     headers = ARROW | {"Accept": "application/json"}
     as_json = client.post("/v1/analyze", content=to_stream(table_of(PROMPTS)), headers=headers)
@@ -146,7 +151,8 @@ def test_errors_are_reported_in_their_rows(client, post):
         ({"comparisons": [VOTE | {"weight": np.inf}]}, "comparisons[0].weight", "finite"),
         ({"scores": [[1.0], [np.nan]]}, "scores[1]", "finite"),
         ({"wins": [None]}, "wins[0]", "null"),
-        ({"rankings": [["a", "b"]]}, "rankings", "list of tiers"),
+        ({"rankings": [["a", None]]}, "rankings[0]", "null"),
+        ({"rankings": ["a", "b"]}, "rankings", "a list of rankings"),
         ({"comparisons": [VOTE | {"wieght": 1}]}, "comparisons", "perhaps weight"),
         ({"wins": [[True]]}, "wins", "numbers"),
         ({"id": 1.5, "wins": [[0]]}, "id", "text or an integer"),

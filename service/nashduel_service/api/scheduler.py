@@ -17,7 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, Literal, Self
 
 from starlette.exceptions import HTTPException
@@ -128,7 +128,7 @@ class WorkerPool:
 
     def _expire(self, entry: _Entry) -> None:
         if self._withdraw(entry):
-            _settle(entry.future, BusyError("the request's turn did not come in time"))
+            _settle([(entry.future, BusyError("the request's turn did not come in time"))])
 
     def _serve(self, queue_key: Hashable, queue: _Queue) -> None:
         try:
@@ -163,8 +163,10 @@ class WorkerPool:
         with self._duration.time(), self._busy.track_inprogress():
             outcomes = _outcomes([entry.task for entry in entries])
         abandoned.reset(token)
-        for entry, outcome in zip(entries, outcomes, strict=True):
-            entry.future.get_loop().call_soon_threadsafe(_settle, entry.future, outcome)
+        # Each wake-up of an event loop is a system call, so a batch makes only one.
+        settled = zip([entry.future for entry in entries], outcomes, strict=True)
+        for loop, own in groupby(settled, lambda pair: pair[0].get_loop()):
+            loop.call_soon_threadsafe(_settle, list(own))
 
 
 def open_pools(limits: Limits, metrics: Metrics) -> dict[PoolName, WorkerPool]:
@@ -201,10 +203,11 @@ def _outcomes(tasks: Sequence[Task]) -> Sequence[Any]:
     return [_outcomes([task])[0] for task in tasks]
 
 
-def _settle(future: asyncio.Future[Any], outcome: Any) -> None:
-    if future.done():
-        return
-    if isinstance(outcome, Exception):
-        future.set_exception(outcome)
-    else:
-        future.set_result(outcome)
+def _settle(outcomes: Sequence[tuple[asyncio.Future[Any], Any]]) -> None:
+    for future, outcome in outcomes:
+        if future.done():
+            continue
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)

@@ -17,6 +17,7 @@ from nashduel_service.ragged import (
     Segments,
     Texts,
     equal_segments,
+    lengths_of,
     spans,
 )
 from nashduel_service.schemas.prompts import SAMPLE_LISTS
@@ -237,7 +238,7 @@ class Batch:
         """Each response's `lengths`, or else the characters in its text, or else NaN."""
         texts = self.response_texts
         found, said = np.full(len(texts), np.nan), texts != np.array(None)
-        found[said] = np.fromiter(map(len, texts[said]), float)
+        found[said] = lengths_of(texts[said])
         if lengths := self.numbers.get("lengths"):
             found[self.has("lengths").repeat(self.sizes)] = lengths.values
         return found

@@ -1,13 +1,23 @@
 """What each platform is good at: the one place that chooses precision, layout and chunk size."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import jax
 
 import nashduel as nd
+
+# Reading these takes a tenth as long as setting them, which matters to a small kernel call.
+_debugging_aids = attrgetter(
+    "jax_debug_nans",
+    "jax_debug_infs",
+    "jax_disable_jit",
+    "jax_transfer_guard_host_to_device",
+    "jax_transfer_guard_device_to_host",
+)
 
 
 class Device(NamedTuple):
@@ -30,9 +40,14 @@ class Device(NamedTuple):
         with self.running(), nd.layout(self.layout), jax.default_device(place):
             yield
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[object]:
         """What a compiled program needs. A caller's debugging aids would trip on its padding."""
+        if not any(_debugging_aids(jax.config)):
+            return jax.enable_x64(self.float64)
+        return self._without_debugging_aids()
+
+    @contextmanager
+    def _without_debugging_aids(self) -> Iterator[None]:
         with (
             jax.enable_x64(self.float64),
             jax.debug_nans(False),

@@ -63,7 +63,8 @@ class Program(NamedTuple):
             stop_if_abandoned()
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
-        return jax.tree.map(np.asarray, self.executable.result()(*arrays))
+        leaves, tree = jax.tree.flatten(self.executable.result()(*arrays))
+        return tree.unflatten(map(np.asarray, leaves))
 
 
 class _Stored(NamedTuple):
@@ -72,6 +73,14 @@ class _Stored(NamedTuple):
     outputs: Any
     fusions: int
     serialised: tuple[bytes, Any, Any]
+
+
+class _Started(NamedTuple):
+    """A program that is being traced, compiled or loaded."""
+
+    program: "Future[Program]"
+    callers: set[Callable[[], bool]]
+    """Each says whether its caller has left."""
 
 
 class Programs:
@@ -90,9 +99,7 @@ class Programs:
         self._ready: LRUCache[Signature, tuple[Program, int]] = LRUCache(
             max_fusions, getsizeof=lambda entry: min(entry[1], max_fusions)
         )
-        self._started: dict[Signature, Future[Program]] = {}
-        self._callers: dict[Signature, set[Callable[[], bool]]] = {}
-        """For each program that has been started, whether each of its callers has left."""
+        self._started: dict[Signature, _Started] = {}
         self._lock = Lock()
         self._compilers = ThreadPoolExecutor(threads(), thread_name_prefix="nashduel-compile")
 
@@ -106,23 +113,23 @@ class Programs:
         with self._lock:
             if entry := self._ready.get(signature):
                 return entry[0]
-            mine: Future[Program] = Future()
+            mine = _Started(Future(), set())
             started = self._started.setdefault(signature, mine)
-            self._callers.setdefault(signature, set()).add(abandoned.get())
+            started.callers.add(abandoned.get())
         if started is mine:
             try:
                 program, finish = self._prepare(signature, urgency)
             except BaseException as error:
                 with self._lock:
-                    self._forget(signature)
-                mine.set_exception(error)
+                    self._started.pop(signature, None)
+                mine.program.set_exception(error)
                 raise
-            mine.set_result(program)
+            mine.program.set_result(program)
             if urgency == "queued":
                 self._compilers.submit(finish)
             else:
                 finish()
-        return started.result()
+        return started.program.result()
 
     def _prepare(self, signature: Signature, urgency: Urgency) -> tuple[Program, Any]:
         """Read or trace the program. Also gives the function that loads or compiles it."""
@@ -140,8 +147,8 @@ class Programs:
         def finish() -> None:
             begun = time.perf_counter() - preparing
             with self._lock:
-                if all(has_left() for has_left in self._callers[signature]):
-                    self._forget(signature)
+                if all(has_left() for has_left in self._started[signature].callers):
+                    self._started.pop(signature, None)
                     program.executable.set_exception(AbandonedError())
                     return
             try:
@@ -152,18 +159,14 @@ class Programs:
                     self._ready[signature] = program, fusions
                     self.compilations += 1
                     self.compilation_seconds += time.perf_counter() - begun
-                    self._forget(signature)
+                    self._started.pop(signature, None)
                 program.executable.set_result(compiled)
             except BaseException as error:
                 with self._lock:
-                    self._forget(signature)
+                    self._started.pop(signature, None)
                 program.executable.set_exception(error)
 
         return program, finish
-
-    def _forget(self, signature: Signature) -> None:
-        self._started.pop(signature, None)
-        self._callers.pop(signature, None)
 
     def _read(self, signature: Signature) -> _Stored | None:
         content = self.disk.read(signature)

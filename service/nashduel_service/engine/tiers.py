@@ -118,7 +118,7 @@ class TieredRunner:
         signature, arrays = split_call(kernel, arguments, named, device, batched)
         if device.shards > 1 and not _worth_sharding(signature):
             signature = signature._replace(device=device._replace(shards=1))
-        if self._serving and _may_run_for_seconds(signature):
+        if self._serving and _may_run_for_seconds(signature, arrays):
             signature = signature._replace(stoppable=True)
         if program := self._programs.if_ready(signature):
             return _execute(program, signature, arrays)
@@ -268,8 +268,10 @@ def _has_quick_program(signature: Signature, seconds: float | None) -> bool:
     return _on_one_cpu(signature) and _problem_elements(signature) <= _MAX_QUICK_ELEMENTS
 
 
-def _may_run_for_seconds(signature: Signature) -> bool:
+def _may_run_for_seconds(signature: Signature, arrays: Sequence[Any]) -> bool:
     """Work on a whole data set is cut into steps. A solver on one wide prompt cannot be."""
+    if all(x.size < _MIN_STOPPABLE_ELEMENTS for x in arrays):
+        return False
     wide = _rows(signature) > 0 and _problem_elements(signature) >= _MIN_STOPPABLE_ELEMENTS
     return wide and _on_one_cpu(signature)
 

@@ -14,7 +14,7 @@ from nashduel_service.operations.common import uncertainty
 from nashduel_service.operations.common.operation import Findings, Operation, Total
 from nashduel_service.operations.common.padded import PaddedBatch
 from nashduel_service.operations.misfit import RELATIVE_COST, add_misfit
-from nashduel_service.ragged import Flags
+from nashduel_service.ragged import Flags, lengths_of
 from nashduel_service.schemas import catalogue
 from nashduel_service.schemas.analysis import (
     AnalyzeOptions,
@@ -98,7 +98,7 @@ def summarise_votes(batch: Batch) -> Total:
     won, lost, tied = (np.bincount(cell, part, len(grid.mirror)) for part in outcomes)
     pairs = grid.matrices.count(won + lost + tied > 0)
 
-    characters = np.fromiter(map(len, batch.responses.values), np.int64)
+    characters = lengths_of(batch.responses.values)
     lengths = np.where(batch.has("lengths")[responses.owner], vector(batch, "lengths"), characters)
     longer, shorter = lengths[a] > lengths[b], lengths[a] < lengths[b]
     by_prompt = partial(np.bincount, votes.prompt, minlength=len(batch))

@@ -94,7 +94,7 @@ _LEAVES: dict[frozenset[type], tuple[Callable[[pa.DataType], bool], dict[int, st
         {
             0: "text or an integer",
             1: "a list of names",
-            3: "a list of rankings, each a list of tiers, each a list of names",
+            3: "a list of rankings, each a list of names, or of tiers that are lists of names",
         },
     ),
     frozenset([float]): (_is_number, {1: "a list of numbers", 2: "a list of lists of numbers"}),
@@ -155,6 +155,8 @@ def check_columns(schema: pa.Schema) -> None:
         kind, expected = column.type, descriptions[depth]
         while depth and _is_list(kind):
             depth, kind = depth - 1, kind.value_type
+        if column.name == "rankings" and depth == 1:  # without ties there need be no tiers
+            depth = 0
         if not types.is_null(kind) and (depth or not holds(kind)):
             raise InputError(Fault(f"must be {expected}, not {quote(column.type)}", column.name))
 
@@ -271,7 +273,7 @@ def read_table(table: pa.Table, report: bool) -> Validated:
     if "comparisons" in levels:
         votes = _votes(levels["comparisons"], names)
     if "rankings" in levels:
-        ranked = _rankings(levels["rankings"].open().open(), names)
+        ranked = _rankings(levels["rankings"].open(), names)
     lines = {name: _lines(levels[name]) for name in NUMBERS if name in levels}
     given = {name: level.prompts for name, level in levels.items()}
     words = {}
@@ -312,9 +314,13 @@ def _labellers(names: Any) -> Texts:
 
 
 def _rankings(level: _Level, names: _Names) -> RankingRows:
-    rankings, tiers, tied = level.segments
-    ballot, score = tiers.owner[tied.owner], -tiers.place[tied.owner].astype(float)
-    prompt = level.prompts[rankings.owner]
+    rankings, tiers = level.segments
+    ballot, rank = tiers.owner, tiers.place
+    if _is_list(level.items.type):
+        level = level.open()
+        tier = level.segments[-1].owner
+        ballot, rank = ballot[tier], rank[tier]
+    prompt, score = level.prompts[rankings.owner], -rank.astype(float)
     return RankingRows(prompt[ballot], rankings.place[ballot], ballot, names.encode(level), score)
 
 

@@ -5,13 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from nashduel_service.data.budget import check_values
 from nashduel_service.data.validate import Validated
-from nashduel_service.ragged import Ints, Segments
+from nashduel_service.ragged import Ints, Segments, lengths_of
 from nashduel_service.readers.arrow_prompts import count_row_values, open_table, read_table
-from nashduel_service.readers.json_prompts import count_values, read_prompts
+from nashduel_service.readers.json_bulk import read_many_prompts
+from nashduel_service.readers.json_prompts import count_values
 from nashduel_service.schemas.settings import Limits
 
 # A whole number of the engine's chunks, where prompts are of one width.
@@ -28,11 +28,11 @@ class Chunks(NamedTuple):
 
 def json_chunks(texts: Sequence[msgspec.Raw], limits: Limits) -> Chunks:
     # A value takes two bytes at least, so only a long prompt needs counting.
-    values = np.fromiter(map(len, texts), np.int64, len(texts)) // 2
+    values = lengths_of(texts) // 2
     for index in (values > limits.prompt_values).nonzero()[0].tolist():
         values[index] = count_values(texts[index])
     check_values(values, limits)
-    return _cut(values, lambda start, end: read_prompts(texts[start:end], report=True))
+    return _cut(values, lambda start, end: read_many_prompts(texts[start:end]))
 
 
 def arrow_chunks(stream: bytes, limits: Limits) -> Chunks:

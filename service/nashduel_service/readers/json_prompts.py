@@ -23,7 +23,7 @@ from nashduel_service.data.batch import NumberLists, RankingRows, RawBatch, Vote
 from nashduel_service.data.budget import check_limit
 from nashduel_service.data.validate import Faults, Validated, by_prompt, validate
 from nashduel_service.errors import Fault, InputError, shorten
-from nashduel_service.ragged import Ints, Ragged, Segments, Texts
+from nashduel_service.ragged import Ints, Ragged, Segments, Texts, lengths_of
 from nashduel_service.schemas.prompts import (
     FIELD_TYPES,
     FLAT,
@@ -236,7 +236,7 @@ def decode_prompts(
 
 
 def _segments(lists: Sequence[Sequence[Any]]) -> Segments:
-    return Segments(np.fromiter(map(len, lists), np.int64, len(lists)))
+    return Segments(lengths_of(lists))
 
 
 def _votes(prompts: Ints, lists: list[list[Any]], names: _Names) -> Votes:
