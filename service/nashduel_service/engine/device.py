@@ -1,7 +1,7 @@
 """What each platform is good at: the one place that chooses precision, layout and chunk size."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -40,8 +40,8 @@ class Device(NamedTuple):
         with self.running(), nd.layout(self.layout), jax.default_device(place):
             yield
 
-    def running(self) -> AbstractContextManager[object]:
-        """What a compiled program needs. A caller's debugging aids would trip on its padding."""
+    def running(self) -> Any:
+        """The context of a compiled program. A caller's debugging aids would trip on padding."""
         if not any(_debugging_aids(jax.config)):
             return jax.enable_x64(self.float64)
         return self._without_debugging_aids()

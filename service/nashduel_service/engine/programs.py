@@ -64,7 +64,7 @@ class Program(NamedTuple):
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         leaves, tree = jax.tree.flatten(self.executable.result()(*arrays))
-        return tree.unflatten(map(np.asarray, leaves))
+        return jax.tree.unflatten(tree, map(np.asarray, leaves))
 
 
 class _Stored(NamedTuple):

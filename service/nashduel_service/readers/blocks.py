@@ -13,7 +13,7 @@ from nashduel_service.ragged import Ints
 from nashduel_service.readers.layouts.recognise import Layout, LayoutMatch
 from nashduel_service.readers.layouts.reshape import reshape
 from nashduel_service.readers.layouts.roles import Selection
-from nashduel_service.readers.layouts.unused import UNUSED
+from nashduel_service.readers.layouts.suspects import UNUSED
 from nashduel_service.readers.table import RoleTable
 
 
