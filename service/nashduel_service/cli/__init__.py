@@ -37,10 +37,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in (COMMANDS | {"diversity": diversity}).items():
+for name, command in COMMANDS.items():
     app.command(name)(command)
-_OTHERS = export, inspect, labellers, plan, leaderboard, simulate, train, judge, serve, openapi
-for command in _OTHERS:
+for command in (
+    *(diversity, export, inspect, labellers, plan, leaderboard),
+    *(simulate, train, judge, serve, openapi),
+):
     app.command()(command)
 
 

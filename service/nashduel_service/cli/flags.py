@@ -1,17 +1,17 @@
 """The flags that commands share, and those that are derived from the classes in `schemas/`.
 
 Typer reads a command's flags from its signature. `with_flags` lets one parameter there stand for
-all the fields of a class, so an option or a setting is never declared a second time.
+all the fields of a class, so that no flag is declared a second time.
 """
 
 import json
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import typer
 
@@ -24,6 +24,9 @@ from nashduel_service.schemas.docstrings import (
 )
 from nashduel_service.schemas.options import Parameters
 from nashduel_service.schemas.settings import EncoderSettings, Flag, JudgeSettings
+
+if TYPE_CHECKING:
+    from nashduel_service.library import Input
 
 Command = Callable[..., None]
 
@@ -42,39 +45,12 @@ Output = Annotated[
 Report = Annotated[
     Path | None, typer.Option(help="Write a report that works offline.", metavar="OUT.html")
 ]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="The column that plays a role. Repeat prompt=NAME for a prompt of several columns, "
-        "winner=NAME for one column an annotator, and ignore=NAME for columns to leave out. "
-        "A nested field is COLUMN.FIELD.",
-        metavar="ROLE=NAME",
-    ),
-]
-Outcomes = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="What a value in the winner's column means. Repeat it for each.",
-        metavar="VALUE=a|b|tie|skip",
-    ),
-]
-Encoding = Annotated[str, typer.Option(help="The text encoding of the files.")]
 CacheDir = Annotated[
     Path | None,
     typer.Option(
         envvar="NASHDUEL_CACHE_DIR",
         help="Where compiled kernels are kept; by default the user's cache.",
     ),
-]
-Responses = Annotated[
-    Path | None,
-    typer.Option(
-        help="A table with each prompt and response's reward, policy_logprob or reference_logprob."
-    ),
-]
-ResponsesColumns = Annotated[
-    list[str] | None,
-    typer.Option(help="The column of --responses that plays a role.", metavar="ROLE=NAME"),
 ]
 # It has no variable: one that was set for the service would replace the votes of every file.
 Model = Annotated[
@@ -85,6 +61,62 @@ Model = Annotated[
         rich_help_panel="Judge",
     ),
 ]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read FILE."""
+
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The column that plays a role. Repeat prompt=NAME for a prompt of several "
+            "columns, winner=NAME for one column an annotator, and ignore=NAME for columns to "
+            "leave out. A nested field is COLUMN.FIELD.",
+            metavar="ROLE=NAME",
+        ),
+    ] = None
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="What a value in the winner's column means. Repeat it for each.",
+            metavar="VALUE=a|b|tie|skip",
+        ),
+    ] = None
+    encoding: Annotated[str, typer.Option(help="The text encoding of the files.")] = "utf-8"
+
+    def input(self, file: list[Path], progress: Callable[[str, float], None]) -> "Input":
+        from nashduel_service.library import Input
+
+        columns = roles("--column", self.column)
+        return Input(file, columns, self.encoding, progress, outcomes=outcomes(self.outcome))
+
+
+@dataclass(frozen=True)
+class ResponseTable:
+    """A second file, with a row for each response."""
+
+    responses: Annotated[
+        Path | None,
+        typer.Option(
+            help="A table with each prompt and response's reward, policy_logprob or "
+            "reference_logprob."
+        ),
+    ] = None
+    responses_column: Annotated[
+        list[str] | None,
+        typer.Option(help="The column of --responses that plays a role.", metavar="ROLE=NAME"),
+    ] = None
+
+    def input(self, encoding: str) -> "Input | None":
+        from nashduel_service.library import Input
+
+        if self.responses:
+            columns = roles("--responses-column", self.responses_column)
+            return Input(self.responses, columns, encoding)
+        if self.responses_column:
+            raise InputError("--responses-column needs --responses; for FILE itself, use --column")
+        return None
 
 
 def roles(flag: str, values: list[str] | None) -> dict[str, list[str]]:
@@ -118,10 +150,16 @@ NO_FLAGS = FlagGroup([], lambda _: None)
 
 
 def with_flags(**groups: FlagGroup) -> Callable[[Command], Command]:
-    """Replace each named parameter of a command with a group of flags."""
+    """Replace each named parameter of a command with a group of flags.
+
+    A parameter of type `Reading` or `ResponseTable` is replaced without being named.
+    """
 
     def decorate(command: Command) -> Command:
         own = signature(command)
+        for name, parameter in own.parameters.items():
+            if parameter.annotation in (Reading, ResponseTable):
+                groups[name] = _field_flags(parameter.annotation)
 
         @wraps(command)
         def run(**values: Any) -> None:
@@ -137,6 +175,12 @@ def with_flags(**groups: FlagGroup) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def _field_flags(record: type) -> FlagGroup:
+    """For a dataclass whose fields are declared as flags."""
+    declared = signature(record).parameters
+    return FlagGroup([*declared.values()], lambda values: record(*(values[x] for x in declared)))
 
 
 def option_flags(
@@ -187,7 +231,8 @@ def setting_flags(
         kind, flag = (
             get_args(field.type) if get_origin(field.type) is Annotated else (field.type, Flag())
         )
-        flags[name] = flag_name, _ = flag.name or prefix + name, flag.once
+        flag_name = flag.name or prefix + name
+        flags[name] = flag_name, flag.once
         option = typer.Option(
             envvar=f"NASHDUEL_{flag_name.upper()}" if variables else None,
             help=flag.help or described[name],

@@ -2,10 +2,13 @@
 
 import shutil
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
 
+from nashduel_service.cli.output import write_results
 from nashduel_service.errors import InputError
 from nashduel_service.operations.common.answer import BODY_START, Answer, body_end, with_commas
 
@@ -26,6 +29,14 @@ class StreamedAnswer:
             self.answer = self._add(answer) if number else answer
             self._keep_results(answer)
             yield answer
+
+    def consume(self, answers: Iterable[Answer], output: Path | None) -> Answer:
+        """Compute all the chunks, write them to `output` if there is one, and return `answer`."""
+        if output:
+            write_results(self.watch(answers), output)
+        else:
+            deque(self.watch(answers), maxlen=0)
+        return self.answer
 
     def print_body(self) -> None:
         assert self._results is not None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nashduel_service.report.findings import Step
-from nashduel_service.report.labellers_findings import FLAG_NAMES, of_crowd, of_judge
+from nashduel_service.report.findings.labellers import FLAG_NAMES, of_crowd, of_judge
 from nashduel_service.report.page import Origin, render
 from nashduel_service.report.text import abridge
 from nashduel_service.schemas.labellers import Labeller, Labellers

@@ -9,7 +9,8 @@ from nashduel import TIE
 from nashduel_service.data.pool import Pool
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.report.figures import MOST_SHOWN, Duel, heat_map
-from nashduel_service.report.findings import Step, contenders, of_leaderboard
+from nashduel_service.report.findings import Step
+from nashduel_service.report.findings.leaderboard import contenders, of_leaderboard
 from nashduel_service.report.page import Origin, render
 from nashduel_service.report.rows import LEADING_ROWS, leading_rows
 from nashduel_service.report.text import abridge, readable

@@ -136,3 +136,12 @@ def interval(lower: float | None, upper: float | None, style: str) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{amount(count)} {noun}{'s' * (amount(count) != '1')}"
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """The first names, and a count of the rest.
+
+    >>> some_of(["ann", "bo", "cy"], 2)
+    'ann, bo and 1 more'
+    """
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -1,17 +1,14 @@
 """The commands. Each imports its libraries only when it runs, so that help loads no JAX."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nashduel_service.cli import flags
 from nashduel_service.cli.progress import Progress, show_progress
-from nashduel_service.errors import InputError
 
 if TYPE_CHECKING:
     from nashduel_service.engine.engine import Engine
-    from nashduel_service.library import Input
 
 
 @contextmanager
@@ -31,24 +28,11 @@ def computing(cache_dir: Path | None) -> Iterator[tuple["Engine", Progress]]:
             engine.cancel_optimising()
 
 
-def file_input(
-    file: list[Path],
-    column: list[str] | None,
-    outcome: list[str] | None,
-    encoding: str,
-    progress: Callable[[str, float], None],
-) -> "Input":
-    """FILE, to be read as the flags of those names say."""
-    from nashduel_service.library import Input
+def check_output(output: Path | None, *sources: Path | None) -> list[Path]:
+    """Refuse an `output` that cannot be written. Returns the `sources` that were given."""
+    from nashduel_service.destination import check_destination
 
-    columns, outcomes = flags.roles("--column", column), flags.outcomes(outcome)
-    return Input(file, columns, encoding, progress, outcomes=outcomes)
-
-
-def responses_input(file: Path | None, column: list[str] | None, encoding: str) -> "Input | None":
-    """--responses, to be read as --responses-column says."""
-    from nashduel_service.library import Input
-
-    if column and not file:
-        raise InputError("--responses-column needs --responses; for FILE itself, use --column")
-    return Input(file, flags.roles("--responses-column", column), encoding) if file else None
+    given = [source for source in sources if source]
+    if output:
+        check_destination(output, *given)
+    return given

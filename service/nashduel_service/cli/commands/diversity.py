@@ -1,14 +1,13 @@
 """`nashduel diversity`, which also compares two checkpoints, and can gate a release."""
 
-from collections import deque
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input, responses_input
-from nashduel_service.errors import InputError, quote
+from nashduel_service.cli.commands import check_output, computing
+from nashduel_service.errors import InputError
 from nashduel_service.schemas.diversity import DiversityOptions, DiversitySummary
 from nashduel_service.schemas.settings import JudgeSettings
 
@@ -40,7 +39,7 @@ def diversity(
     output: flags.Output = None,
     report: flags.Report = None,
     options: dict[str, Any],
-    column: flags.Columns = None,
+    reading: flags.Reading,
     samples_column: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,10 +48,7 @@ def diversity(
             metavar="ROLE=NAME",
         ),
     ] = None,
-    outcome: flags.Outcomes = None,
-    responses: flags.Responses = None,
-    responses_column: flags.ResponsesColumns = None,
-    encoding: flags.Encoding = "utf-8",
+    table: flags.ResponseTable,
     cache_dir: flags.CacheDir = None,
     judge: JudgeSettings,
 ) -> None:
@@ -64,50 +60,40 @@ def diversity(
     if samples_column and not (baseline or samples):
         raise InputError("--samples-column needs --baseline or --samples; for FILE, use --column")
     with computing(cache_dir) as (engine, progress):
-        from nashduel_service.cli.output import write_results
         from nashduel_service.cli.render.operations import show_answer
         from nashduel_service.cli.render.steps import Invocation
         from nashduel_service.cli.streamed import StreamedAnswer
-        from nashduel_service.destination import check_destination
         from nashduel_service.judges.settings import open_scheduler
         from nashduel_service.library import diversity_on
 
-        sources = list(filter(None, (*file, baseline, samples, responses)))
-        if output:
-            check_destination(output, *sources)
+        sources = check_output(output, *file, baseline, samples, table.responses)
         page = None
         if report:
             from nashduel_service.cli.render.html import SamplesReport
 
             page = SamplesReport(report, sources, [samples] if samples else file, baseline)
-        data = file_input(file, column, outcome, encoding, progress)
-        table = responses_input(responses, responses_column, encoding)
+        data = reading.input(file, progress)
+        responses = table.input(reading.encoding)
         roles = flags.roles("--samples-column", samples_column) or None
         scheduler = open_scheduler(judge, engine)
 
         progress("Reading")
         answers, source = diversity_on(
-            engine, data, options, table, scheduler, judge.encoder, baseline, samples, roles
+            engine, data, options, responses, scheduler, judge.encoder, baseline, samples, roles
         )
         streamed = StreamedAnswer(as_json)
-        answers = streamed.watch(page.counts.watch(answers) if page else answers)
-        if output:
-            write_results(answers, output)
-        else:
-            deque(answers, maxlen=0)
+        answer = streamed.consume(page.counts.watch(answers) if page else answers, output)
         if page:
             progress("Writing the report")
-            page.write_samples(streamed.answer, source)
+            page.write_samples(answer, source)
 
-    summary = streamed.answer.summary
-    assert isinstance(summary, DiversitySummary)
     if as_json:
         streamed.print_body()
     else:
-        show_answer("diversity", streamed.answer, source, Invocation(context.params))
-        if scheduler and options.get("audit", True) and not (samples and scheduler.judge.has_chat):
-            name = quote(scheduler.judge.name)
-            typer.echo(f"Responses were judged by {name}, in place of any votes.")
-    # A gate must not pass because every prompt failed, and so nothing was compared.
-    outcome_name = summary.verdict.outcome if summary.verdict else baseline and "too_few_prompts"
-    raise typer.Exit(_EXIT_STATUS.get(str(outcome_name), 0))
+        show_answer("diversity", answer, source, Invocation(context.params))
+    assert isinstance(answer.summary, DiversitySummary)
+    if verdict := answer.summary.verdict:
+        raise typer.Exit(_EXIT_STATUS.get(verdict.outcome, 0))
+    if baseline:
+        # A gate must not pass because every prompt failed, and so nothing was compared.
+        raise typer.Exit(_EXIT_STATUS["too_few_prompts"])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input, responses_input
+from nashduel_service.cli.commands import computing
 from nashduel_service.schemas.export import ExportOptions
 from nashduel_service.schemas.settings import EncoderSettings, JudgeSettings
 
@@ -22,11 +22,8 @@ def export(
         bool, typer.Option("--json", help="Print the summary and the settings as JSON.")
     ] = False,
     options: dict[str, Any],
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    responses: flags.Responses = None,
-    responses_column: flags.ResponsesColumns = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
+    table: flags.ResponseTable,
     cache_dir: flags.CacheDir = None,
     model: flags.Model = None,
     encoder: EncoderSettings,
@@ -38,12 +35,12 @@ def export(
         from nashduel_service.exporting import SUFFIXES, export_on
         from nashduel_service.judges.settings import open_scheduler
 
-        check_destination(output, *filter(None, (*file, responses)), suffixes=SUFFIXES)
-        data = file_input(file, column, outcome, encoding, progress)
-        table = responses_input(responses, responses_column, encoding)
+        check_destination(output, *filter(None, (*file, table.responses)), suffixes=SUFFIXES)
+        data = reading.input(file, progress)
+        responses = table.input(reading.encoding)
         scheduler = open_scheduler(JudgeSettings(model, encoder), engine)
         progress("Reading")
-        written, source = export_on(engine, data, output, options, table, scheduler)
+        written, source = export_on(engine, data, output, options, responses, scheduler)
     if as_json:
         typer.echo(render.as_json(written))
     else:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +16,7 @@ _REMEDY = re.compile(
 )
 
 
+@flags.with_flags()
 def inspect(
     *,
     file: flags.File,
@@ -23,9 +24,7 @@ def inspect(
     whole: Annotated[
         bool, typer.Option("--whole", help="Read all of a large input, and not only its start.")
     ] = False,
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
 ) -> None:
     """Show how a file is read: its columns, counts and first rows, or why it is refused."""
     from nashduel_service.cli.render.inspection import show_inspection
@@ -33,15 +32,22 @@ def inspect(
     from nashduel_service.readers.blocks import ReadOptions
     from nashduel_service.readers.layouts.roles import Selection
 
-    chosen = Selection.of(flags.roles("--column", column), outcomes=flags.outcomes(outcome))
-    found = inspection.inspect(file, ReadOptions(chosen, encoding), whole)
+    columns, outcomes = flags.roles("--column", reading.column), flags.outcomes(reading.outcome)
+    chosen = Selection.of(columns, outcomes=outcomes)
+    found = inspection.inspect(file, ReadOptions(chosen, reading.encoding), whole)
     if as_json:
-        sys.stdout.buffer.writelines([found.to_json(), b"\n"])
+        typer.echo(found.to_json())
     else:
-        given = [f"--column={x}" for x in column or ()] + [f"--outcome={x}" for x in outcome or ()]
-        given += [f"--encoding={encoding}"] * (encoding != "utf-8")
-        command = ["nashduel", "inspect", *map(str, file), *given]
-        remedies = (x for x in _REMEDY.findall(found.error or "") if "=NAME" not in x)
-        show_inspection(found, [shlex.join(command + shlex.split(x)) for x in remedies])
+        show_inspection(found, _remedies(found.error or "", file, reading))
     if found.error:
         raise InputError(found.error)
+
+
+def _remedies(error: str, file: list[Path], reading: flags.Reading) -> list[str]:
+    """This command again, with each set of flags that the error suggests in full."""
+    command = ["nashduel", "inspect", *map(str, file)]
+    command += [f"--column={x}" for x in reading.column or ()]
+    command += [f"--outcome={x}" for x in reading.outcome or ()]
+    command += [f"--encoding={reading.encoding}"] * (reading.encoding != "utf-8")
+    suggested = (x for x in _REMEDY.findall(error) if "=NAME" not in x)
+    return [shlex.join(command + shlex.split(x)) for x in suggested]

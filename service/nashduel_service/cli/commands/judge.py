@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import computing
 from nashduel_service.errors import InputError
 from nashduel_service.schemas.options import Options
 from nashduel_service.schemas.settings import JudgeSettings
@@ -30,9 +30,7 @@ def judge(
     ],
     options: dict[str, Any],
     as_json: flags.AsJson = False,
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
     cache_dir: flags.CacheDir = None,
     judge: JudgeSettings,
 ) -> None:
@@ -50,7 +48,7 @@ def judge(
         if not (opened := open_judge(judge, engine)):
             raise InputError("choose a judge, with --model DIR, --judge-url or --judges FILE")
         progress("Reading")
-        data = file_input(file, column, outcome, encoding, progress)
+        data = reading.input(file, progress)
         streamed = StreamedAnswer(as_json)
         summary = judge_file(engine, opened, data, options, output, streamed)
     if as_json:

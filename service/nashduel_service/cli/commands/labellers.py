@@ -1,13 +1,12 @@
 """`nashduel labellers`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import check_output, computing
 from nashduel_service.schemas.labellers import LabellersOptions
 from nashduel_service.schemas.options import refuse
 
@@ -35,9 +34,7 @@ def labellers(
         typer.Option(help="A labeller of FILE that is a model. Repeatable.", metavar="NAME"),
     ] = None,
     options: dict[str, Any],
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Tell careless labellers from a consistent minority, and score a judge against them."""
@@ -48,12 +45,9 @@ def labellers(
         from nashduel_service.cli.output import write_results
         from nashduel_service.cli.render.labellers import show_labellers
         from nashduel_service.cli.render.steps import Invocation, after_labellers
-        from nashduel_service.destination import check_destination
         from nashduel_service.library import Input, study_on
 
-        sources = list(filter(None, (*file, judge)))
-        if output:
-            check_destination(output, *sources)
+        sources = check_output(output, *file, judge)
         if report:
             from nashduel_service.cli.render.html import ReportFile
             from nashduel_service.cli.render.reading import how_read
@@ -61,10 +55,10 @@ def labellers(
 
             page = ReportFile(report, *sources)
         progress("Reading")
-        data, verdicts = file_input(file, column, outcome, encoding, progress), None
+        data, verdicts = reading.input(file, progress), None
         if judge:
             columns = flags.roles("--judge-column", judge_column)
-            verdicts = Input(judge, columns, encoding, outcomes=data.outcomes)
+            verdicts = Input(judge, columns, reading.encoding, outcomes=data.outcomes)
         answer, source = study_on(engine, data, options, verdicts)
         if output:
             write_results([answer], output)
@@ -73,6 +67,6 @@ def labellers(
             steps = after_labellers(answer, Invocation(context.params, for_page=True))
             page.write(labellers_page(answer, page.origin(how_read(source)), steps))
     if as_json:
-        sys.stdout.buffer.writelines([answer.to_json(), b"\n"])
+        typer.echo(answer.to_json())
     else:
         show_labellers(answer, source, Invocation(context.params))

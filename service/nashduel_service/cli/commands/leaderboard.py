@@ -1,12 +1,11 @@
 """`nashduel leaderboard`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import check_output, computing
 from nashduel_service.schemas.leaderboard import LeaderboardOptions
 
 
@@ -35,9 +34,7 @@ def leaderboard(
             help="The column to cluster by; by default the prompt or the ranking.", metavar="COLUMN"
         ),
     ] = None,
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
@@ -45,18 +42,16 @@ def leaderboard(
         from nashduel_service.cli.output import write_results
         from nashduel_service.cli.render.leaderboard import how_ranked, show_leaderboard
         from nashduel_service.cli.render.steps import Invocation, after_leaderboard
-        from nashduel_service.destination import check_destination
         from nashduel_service.library import rank_on
 
-        if output:
-            check_destination(output, *file)
+        check_output(output, *file)
         if report:
             from nashduel_service.cli.render.html import ReportFile
             from nashduel_service.report.leaderboard import leaderboard_page
 
             page = ReportFile(report, *file)
         progress("Reading")
-        data = file_input(file, column, outcome, encoding, progress)
+        data = reading.input(file, progress)
         board, source, pool = rank_on(engine, data, options, covariate or (), cluster)
         if output:
             write_results([board], output)
@@ -67,6 +62,6 @@ def leaderboard(
                 leaderboard_page(board, pool, page.origin(*how_ranked(board, source)), steps)
             )
     if as_json:
-        sys.stdout.buffer.writelines([board.to_json(), b"\n"])
+        typer.echo(board.to_json())
     else:
         show_leaderboard(board, source, Invocation(context.params))

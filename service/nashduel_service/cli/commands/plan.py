@@ -1,13 +1,12 @@
 """`nashduel plan`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import computing
 from nashduel_service.schemas.plans import PlanOptions
 
 
@@ -25,9 +24,7 @@ def plan(
         str | None,
         typer.Option(help=PlanOptions.model_fields["labellers"].description, metavar="NAME,NAME"),
     ] = None,
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
-    encoding: flags.Encoding = "utf-8",
+    reading: flags.Reading,
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Choose the next pairs to have labelled, where they will change the answer most."""
@@ -40,12 +37,12 @@ def plan(
         if output:
             check_output(output, *file)
         progress("Reading")
-        data = file_input(file, column, outcome, encoding, progress)
+        data = reading.input(file, progress)
         answer, source = plan_on(engine, data, options)
         if output:
             progress("Writing the pairs")
             answer.write(output)
     if as_json:
-        sys.stdout.buffer.writelines([answer.to_json(), b"\n"])
+        typer.echo(answer.to_json())
     else:
         show_plan(answer, source, output)

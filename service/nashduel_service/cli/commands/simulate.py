@@ -15,8 +15,6 @@ from nashduel_service.schemas.simulations import SimulationRequest
 # A longer range is refused before it is written out.
 _LONGEST_RANGE = 1_000
 _SEVERAL = "a number, a list such as 3,5,10, or a range such as 3-8"
-
-
 # The options that are lists have a shorter form than JSON here, so they have flags of their own.
 _LISTS = "responses", "labellers", "measures", "rewards", "groups"
 
@@ -63,7 +61,7 @@ def simulate(
         advance = progress.counter("Simulating", simulations.cost(request))
         answer = simulations.simulate(engine, request, advance)
     if as_json:
-        print(answer.model_dump_json())
+        typer.echo(answer.model_dump_json())
     else:
         show_simulations(request, answer)
     if plot:

@@ -1,13 +1,12 @@
 """`nashduel train`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nashduel_service.cli import flags
-from nashduel_service.cli.commands import computing, file_input
+from nashduel_service.cli.commands import computing
 from nashduel_service.schemas.settings import EncoderSettings
 from nashduel_service.schemas.training import TrainOptions
 
@@ -21,10 +20,8 @@ def train(
     ],
     options: dict[str, Any],
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    column: flags.Columns = None,
-    outcome: flags.Outcomes = None,
+    reading: flags.Reading,
     encoder: EncoderSettings,
-    encoding: flags.Encoding = "utf-8",
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Train a reward or preference model on texts or embeddings, with held-out prompts."""
@@ -38,9 +35,9 @@ def train(
         progress("Reading")
         # A run may take hours in a batch job, so its log gets lines in place of the bar.
         advance = progress if progress.console.is_terminal else embedding_log()
-        data = file_input(file, column, outcome, encoding, advance)
+        data = reading.input(file, advance)
         training, source = train_on(data, output, encoder, options, log_epoch)
     if as_json:
-        sys.stdout.buffer.writelines([training.to_json(), b"\n"])
+        typer.echo(training.to_json())
     else:
         show_training(training, source, output)

@@ -12,7 +12,7 @@ from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.sources import Source
 from nashduel_service.report import rows
-from nashduel_service.report.findings import of_analysis
+from nashduel_service.report.findings.analysis import of_analysis
 from nashduel_service.report.text import abridge, counted, nats
 from nashduel_service.schemas.analysis import AnalyzeSummary, TournamentSummary
 from nashduel_service.schemas.estimates import CLEAR_WINNER, UncertaintySummary

@@ -10,7 +10,7 @@ from nashduel_service.cli.render.steps import Invocation
 from nashduel_service.cli.render.text import Paragraphs, heading, table
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.sources import Source
-from nashduel_service.report import generations as words
+from nashduel_service.report.findings import samples as words
 from nashduel_service.report.text import counted, interval, percent, readable
 from nashduel_service.schemas.diversity import DiversitySummary
 from nashduel_service.schemas.generations import (
@@ -85,7 +85,7 @@ def _audit_findings(summary: DiversitySummary) -> Iterator[str]:
 
 
 def _samples(summary: DiversitySummary, samples: SamplesSummary) -> Paragraphs:
-    yield heading(summary.verdict.finding if summary.verdict else words.overview(samples))
+    yield heading(summary.verdict.finding if summary.verdict else " ".join(words.overview(samples)))
     if changes := summary.comparison and words.changes(summary.comparison, summary.tolerance):
         header = "", "Baseline", "Current", "95% interval of change", ""
         compared = table([header, *map(_row, changes)], "left", "right", "right", "right", "left")
@@ -96,7 +96,7 @@ def _samples(summary: DiversitySummary, samples: SamplesSummary) -> Paragraphs:
         yield table([(over, "Mean", ""), *rows], "left", "right", "left")
     if shown := summary.most_collapsed[:_PROMPTS_SHOWN]:
         yield Group(heading("The prompts that collapsed most"), *map(_case, shown))
-    yield "\n".join(words.caveats(summary))
+    yield "\n".join(words.caveats(summary, samples))
     if not summary.verdict and not summary.total_variation.prompts:
         yield (
             "Next: Some prompts have only one good answer. To see whether training lost diversity, "

@@ -10,7 +10,7 @@ from nashduel_service.cli.render.text import Paragraphs, finding, printable, sho
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import Step
-from nashduel_service.report.labellers_findings import FLAG_NAMES, of_crowd, of_judge
+from nashduel_service.report.findings.labellers import FLAG_NAMES, of_crowd, of_judge
 from nashduel_service.report.text import abridge, percent
 from nashduel_service.schemas.labellers import Labeller, Labellers
 

@@ -19,7 +19,7 @@ from nashduel_service.cli.render.text import (
 )
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source
-from nashduel_service.report.findings import of_leaderboard
+from nashduel_service.report.findings.leaderboard import of_leaderboard
 from nashduel_service.report.rows import LOTTERY_KEY, RANGE_KEY, Rating, leading_rows
 from nashduel_service.report.text import abridge, counted, interval, number
 from nashduel_service.schemas.leaderboard import Coefficient, Item, Leaderboard

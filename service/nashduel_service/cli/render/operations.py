@@ -24,7 +24,7 @@ from nashduel_service.cli.render.text import (
 from nashduel_service.errors import shorten
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.sources import Source
-from nashduel_service.report.findings import about_cycles
+from nashduel_service.report.findings.analysis import about_cycles
 from nashduel_service.report.text import counted, nats
 from nashduel_service.schemas.alignment import ObjectiveSummary, RewardSummary, TargetSummary
 from nashduel_service.schemas.analysis import (

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from nashduel_service.cli.render.text import largest
-from nashduel_service.errors import Fault, shorten
+from nashduel_service.errors import Fault, quote, shorten
 from nashduel_service.readers.layouts.roles import ROLES, plain
 from nashduel_service.readers.sources import Source
-from nashduel_service.report.text import counted, percent, readable
+from nashduel_service.report.text import counted, percent, readable, some_of
 from nashduel_service.schemas.alignment import ObjectiveSummary
 from nashduel_service.schemas.analysis import VoteSummary
 from nashduel_service.schemas.results import Summary
@@ -39,6 +39,8 @@ def notes(summary: Summary, faults: Sequence[Fault], source: Source) -> Iterator
         )
     if unconverged := getattr(summary, "unconverged", 0):
         yield f"Prompts with no votes or no certified answer (converged is false): {unconverged:,}."
+    if source.judge is not None:
+        yield f"Responses were judged by {quote(source.judge)}, in place of any votes."
     if summary.failed:
         yield f"Prompts left out, for errors: {summary.failed:,}."
         yield from (f"  {fault}" for fault in faults[:_FAULTS_SHOWN])
@@ -66,9 +68,7 @@ def about_prompt_column(source: Source) -> Iterator[str]:
 def about_dropped(labellers: list[str] | None, rows: int = 0) -> Iterator[str]:
     """`labellers` are those whom `drop_flagged` left out, or None without that option."""
     if labellers:
-        shown = ", ".join(map(readable, labellers[:_LABELLERS_SHOWN]))
-        more = len(labellers) - _LABELLERS_SHOWN
-        shown += f" and {more:,} more" * (more > 0)
+        shown = some_of(list(map(readable, labellers)), _LABELLERS_SHOWN)
         yield f"Left out {counted(len(labellers), 'flagged labeller')}: {shown}."
     elif labellers is not None:
         yield "No labeller is flagged, so none was left out."

@@ -14,7 +14,7 @@ from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.layouts.identity import holds_text, kind_of
 from nashduel_service.readers.layouts.recognise import JUDGE_OUTPUT
 from nashduel_service.readers.layouts.roles import PEOPLE, TEXT_HEADERS, Selection, plain
-from nashduel_service.readers.layouts.unused import suspect
+from nashduel_service.readers.layouts.suspects import suspect
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import Fit, Step, has_few_votes
 from nashduel_service.schemas.alignment import TargetSummary

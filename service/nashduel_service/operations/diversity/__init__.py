@@ -24,7 +24,7 @@ from nashduel_service.data.budget import OwnCost
 from nashduel_service.data.validate import Faults, Validated
 from nashduel_service.engine.buckets import WIDTHS
 from nashduel_service.engine.engine import Engine
-from nashduel_service.errors import InputError, JudgeDownError
+from nashduel_service.errors import InputError, JudgeDownError, UpstreamError
 from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
 from nashduel_service.limits import MAX_RESPONSES
 from nashduel_service.models.encoder import Encoder
@@ -50,7 +50,6 @@ from nashduel_service.schemas.generations import ClassedBy
 from nashduel_service.schemas.prompts import POLICIES, TEXT_LISTS
 from nashduel_service.schemas.results import Summary
 from nashduel_service.schemas.settings import EncoderSettings
-from nashduel_service.upstream import UpstreamError
 
 MAX_CHARACTERS = 2**23
 """In all the texts of one prompt, which are counted together."""

@@ -1,4 +1,4 @@
-"""The findings about labellers, in plain words, for the terminal and the report alike."""
+"""Do the labellers share one taste, is anyone careless, and can a judge replace them?"""
 
 from collections import Counter
 from collections.abc import Iterator
