@@ -76,6 +76,11 @@ class Ragged:
         values = np.concatenate([part.values for part in parts if part])
         return cls(values, Segments(np.concatenate(lengths)))
 
+    @classmethod
+    def of_flags(cls, flags: Flags) -> Ragged:
+        """A list with one value for each true flag, and an empty one for each false."""
+        return cls(np.ones(flags.sum()), Segments(flags.astype(np.int64)))
+
     def select(self, segments: Ints) -> Ragged:
         return Ragged(
             self.values[self.segments.elements(segments)], Segments(self.segments.lengths[segments])
@@ -85,6 +90,21 @@ class Ragged:
 def lengths_of(items: Iterable[Sized]) -> Ints:
     """The length of each text or list."""
     return np.fromiter(map(len, items), np.int64)
+
+
+def is_none(texts: Texts) -> Flags:
+    return np.asarray(texts == np.array(None))
+
+
+def coalesce(first: Texts, *others: Texts | str) -> Texts:
+    """Each element from the first argument in which it is not None.
+
+    >>> coalesce(np.array(["a", None, None]), np.array(["x", "y", None]), "").tolist()
+    ['a', 'y', '']
+    """
+    for other in others:
+        first = np.where(is_none(first), other, first)
+    return first
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:

@@ -16,6 +16,7 @@ from nashduel_service.ragged import (
     Ragged,
     Segments,
     Texts,
+    coalesce,
     equal_segments,
     lengths_of,
     spans,
@@ -222,8 +223,7 @@ class Batch:
     @property
     def prompt_keys(self) -> Texts:
         """Each prompt's text, or else its id."""
-        texts = self.prompt_texts
-        return np.where(texts == np.array(None), self.ids, texts)
+        return coalesce(self.prompt_texts, self.ids)
 
     @property
     def response_texts(self) -> Texts:
@@ -248,8 +248,7 @@ class Batch:
         """The name under which each response recurs: its model's if known, and else its own."""
         if Carried.MODEL not in self.carried:
             return self.responses.values
-        models = self.carried_values(Carried.MODEL)
-        return np.where(models == np.array(None), self.responses.values, models)
+        return coalesce(self.carried_values(Carried.MODEL), self.responses.values)
 
     @property
     def for_judge(self) -> Flags:
@@ -258,8 +257,7 @@ class Batch:
 
     def marked(self, for_judge: Flags) -> Batch:
         """The batch with `for_judge` set to these flags, one for each prompt."""
-        flags = Ragged(np.ones(for_judge.sum()), Segments(for_judge.astype(np.int64)))
-        return replace(self, numbers={**self.numbers, FOR_JUDGE: flags})
+        return replace(self, numbers={**self.numbers, FOR_JUDGE: Ragged.of_flags(for_judge)})
 
     def select(self, prompts: Ints) -> Batch:
         """A batch of the prompts at these indices."""
@@ -313,6 +311,12 @@ class Batch:
         rows = sum(len(rows.prompt) for rows in filter(None, (self.votes, *self.ballots)))
         samples = (self.texts[name] for name in SAMPLE_LISTS if name in self.texts)
         return rows + sum(len(x.values) for x in (self.responses, *self.numbers.values(), *samples))
+
+    @property
+    def cells_and_rows(self) -> Ints:
+        """Each prompt's size: its matrix cells, its votes and its places in rankings."""
+        rows = filter(None, (self.votes, *self.ballots))
+        return sum((np.bincount(x.prompt, minlength=len(self)) for x in rows), self.sizes**2)
 
     def split(self, cells: int) -> Iterator[Batch]:
         """Consecutive batches whose matrices hold about `cells` numbers. There is at least one."""

@@ -30,6 +30,10 @@ def width_for(responses: int) -> int:
     return int(WIDTHS[WIDTHS.searchsorted(responses)])
 
 
+def widths_for(responses: Ints) -> Ints:
+    return np.asarray(WIDTHS[WIDTHS.searchsorted(responses)])
+
+
 def shapes(responses: int, plan: Callable[[Ints], Iterator[ChunkPlan]]) -> list[tuple[int, int]]:
     """Counts and sizes of prompts that between them use every shape up to a size, once each."""
     found = {}
