@@ -1,4 +1,4 @@
-# Analyses a folder of Parquet shards with KubeRay. See docs/ray.md for the image and the volume.
+# Analyses a folder of Parquet shards with KubeRay. See docs/reference/service.md for the image and the volume.
 apiVersion: v1
 kind: ConfigMap
 metadata:

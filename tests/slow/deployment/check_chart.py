@@ -224,6 +224,6 @@ def test_mistaken_values_are_refused(release, values, complaint):
 
 def test_the_manual(cluster, tmp_path):
     environment = cluster.environment | {"REGISTRY": "registry.test"}
-    reader = follow("check-chart", tmp_path, environment=environment)["kubernetes.md"]
+    reader = follow("check-chart", tmp_path, environment=environment)["deploy.md"]
     secret = json.loads(cluster.run("kubectl", "get", "secret/nashduel", "--output=json").stdout)
     assert reader.environment["NASHDUEL_API_KEY"] == b64decode(secret["data"]["api-keys"]).decode()

@@ -225,5 +225,5 @@ def test_the_manual(start, tmp_path):
             "cluster": cluster_for(start, 2),
             "dataset": batches(2, question=["q", "r"]),
         }
-        reader.follow(pages("check-tunix")["training.md"])
+        reader.follow(pages("check-tunix")["trainers.md"])
     assert {asked.prompt for asked in judge.asked} == {"q", "r"}

@@ -29,7 +29,9 @@ PACKAGE, ENGINES = "nashduel_service.integrations.verl", "slow.verl.cpu_engines"
 ROLLOUT, ACTOR = "actor_rollout_ref.rollout", "actor_rollout_ref.actor"
 REQUIRED = ["algorithm.adv_estimator=grpo", "algorithm.norm_adv_by_std_in_grpo=False"]
 JUDGE = "+nashduel.judges={_target_:hydra.utils.get_object,path:slow.drinks.SIXTY_FORTY}"
-(COMMAND,) = (step.code for step in steps(ROOT / "docs/training.md") if PACKAGE in step.code)
+(COMMAND,) = (
+    step.code for step in steps(ROOT / "docs/reference/trainers.md") if PACKAGE in step.code
+)
 IN_THE_MANUAL = re.findall(r"\S+=\S+", COMMAND)
 
 
