@@ -16,7 +16,7 @@ from nashduel_service.judges.fields import disqualify, for_service
 from nashduel_service.judges.pairs import PairCandidates, count_calls
 from nashduel_service.judges.panel import Panel
 from nashduel_service.judges.scheduler import JudgeScheduler
-from nashduel_service.ragged import Flags, Ints, Ragged, Segments
+from nashduel_service.ragged import Flags, Ints, Ragged, Segments, lengths_of
 from nashduel_service.schemas.options import Options, PanelJudge
 from nashduel_service.schemas.prompts import JUDGEMENTS, TEXT_LISTS
 
@@ -64,11 +64,8 @@ def take(
         if options.panel:
             prompts = _marked(prompts, needs.unjudged(prompts))
         own.append(partial(_check_judgements, options.panel or []))
-    if (
-        len(prompts.unjudged)
-        and hasattr(options, "objective")
-        and needs.PREFERENCES in operation_needs
-    ):
+    takes_rewards = hasattr(options, "objective") and needs.PREFERENCES in operation_needs
+    if takes_rewards and len(prompts.unjudged):
         prompts = _take_rewards(prompts)
     # The operation's own needs say afterwards whether it takes samples.
     return needs.require(prompts, [*own, needs.TAKES_SAMPLES], report) if own else prompts
@@ -97,6 +94,7 @@ def work(scheduler: JudgeScheduler | None, options: Options) -> int:
 
 
 def _marked(prompts: Validated, taken: Flags) -> Validated:
+    """The prompts with those that are `taken` marked for a judge, and so no longer unjudged."""
     batch = prompts.batch
     left = batch.index[needs.unjudged(prompts) & ~taken]
     return prompts._replace(batch=batch.marked(batch.for_judge | taken), unjudged=left)
@@ -132,7 +130,7 @@ def _take_for_service(
             "use the encoder that it was trained with"
         )
         own += [
-            needs.Rule(rule.broken, message, "embeddings").only(_has_embeddings)
+            needs.Rule(rule.broken, message, "embeddings").only(lambda x: x.batch.has("embeddings"))
             for rule in (needs.PREFERENCES, needs.PREFERENCES_OR_REWARDS)
             if rule in operation_needs
         ]
@@ -162,10 +160,8 @@ def _check_judgements(panel: Sequence[PanelJudge], prompts: Validated, faults: F
     if verdicts := batch.numbers.get("verdicts"):
         judge, first, second, chance = verdicts.values.reshape(-1, 4).T
         rows = Segments(verdicts.segments.lengths // 4)
-        sizes, where = (
-            batch.sizes[rows.owner],
-            ("verdicts[{}]", batch.index[rows.owner], rows.place),
-        )
+        sizes = batch.sizes[rows.owner]
+        where = "verdicts[{}]", batch.index[rows.owner], rows.place
         pairwise = [place for place, x in enumerate(panel) if x.gives == "verdicts"]
         faults.flag(
             ~np.isin(judge, pairwise),
@@ -194,10 +190,6 @@ def _prompt_embedding(dimensions: int) -> needs.Rule:
     return needs.Rule(broken, f"the judge {takes}; correct it or remove it", "prompt_embedding")
 
 
-def _has_embeddings(prompts: Validated) -> Flags:
-    return prompts.batch.has("embeddings")
-
-
 def _dimensions(batch: Batch) -> Ints:
     embeddings = batch.numbers.get("embeddings")
     return embeddings.segments.lengths // batch.sizes if embeddings else np.zeros_like(batch.sizes)
@@ -206,7 +198,7 @@ def _dimensions(batch: Batch) -> Ints:
 def _refuse_long(batch: Batch, limit: int) -> Batch:
     """Mark the responses beyond the limit, except in a prompt that would have none left."""
     texts = batch.texts["texts"]
-    long = np.fromiter(map(len, texts.values), np.int64) > limit
+    long = lengths_of(texts.values) > limit
     some_fit = texts.segments.count(~long) > 0
     return disqualify(batch, some_fit, long[some_fit[texts.segments.owner]])
 
@@ -214,7 +206,7 @@ def _refuse_long(batch: Batch, limit: int) -> Batch:
 def _check_lengths(batch: Batch, limit: int, faults: Faults) -> None:
     message = f"has more than the limit of {limit:,} characters; shorten it"
     for name, texts in batch.texts.items():
-        owner, lengths = texts.segments.owner, np.fromiter(map(len, texts.values), np.int64)
+        owner, lengths = texts.segments.owner, lengths_of(texts.values)
         broken = (lengths > limit) & batch.for_judge[owner]
         if name == "texts":
             broken &= ~vector(batch, "refused")[batch.has_texts.repeat(batch.sizes)]

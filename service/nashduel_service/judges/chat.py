@@ -14,20 +14,11 @@ from cachetools import LRUCache, cachedmethod
 
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.errors import FormatError, UpstreamError
-from nashduel_service.judges.judge import (
-    PROBE,
-    Context,
-    JudgeInput,
-    Probe,
-    Query,
-    UnjudgedError,
-    as_outage,
-    digest,
-)
+from nashduel_service.judges.judge import Context, Judge, JudgeInput, Query, UnjudgedError, digest
+from nashduel_service.judges.probe import PROBE, Probe, as_outage, first_accepted
 from nashduel_service.judges.replies import Completion, NoVerdictError, from_logprobs, from_text
 from nashduel_service.judges.template import Message, Quoted, Template, escape_context
 from nashduel_service.ragged import Floats
-from nashduel_service.schemas.service import JudgeKind
 from nashduel_service.schemas.settings import JudgeSettings
 from nashduel_service.upstream import Upstream
 
@@ -46,7 +37,7 @@ _WITHOUT_THINKING: Sequence[Mapping[str, Any]] = [
     {"reasoning_effort": "none"},
 ]
 # For a call that only counts the message's tokens.
-_BRIEFLY = {"max_completion_tokens": 16}
+_FEW_TOKENS = {"max_completion_tokens": 16}
 _REASONING_SECONDS = 120.0
 _TEXTS_REMEMBERED = 4096
 
@@ -86,12 +77,8 @@ def _text_key(_: object, context: Context, text: Quoted, after_refusal: bool) ->
     return digest(*context, text.hashed), after_refusal
 
 
-class ChatJudge:
-    kind: JudgeKind = "chat"
-    reads_texts = True
-    dimensions: int | None = None
-    prompt_dimensions = 0
-    batch = 1
+class ChatJudge(Judge):
+    kind = "chat"
 
     def __init__(
         self,
@@ -107,15 +94,12 @@ class ChatJudge:
         self._identity = digest(server.url, self.name, settings.mode, extras)
         self._probe_message = template.message(Context(PROBE[0]), *PROBE[1:])
         self._method = Probe(self._negotiate)
-        # Messages up to `_whole_tokens` are known to fit. The server truncates to `_cut_tokens`.
-        self._whole_tokens = 0
-        self._cut_tokens: int | None = None
-        self._cut_lock = threading.Lock()
+        # The longest message known to fit, and the length to which the server truncates, if any.
+        self._fitting_tokens = 0
+        self._truncated_tokens: int | None = None
+        self._truncation_lock = threading.Lock()
         self._accepted: LRUCache[tuple[bytes, bool], bool] = LRUCache(_TEXTS_REMEMBERED)
         self._accepted_lock = threading.Lock()
-
-    def warm_up(self, responses: int) -> None:
-        """There is nothing to compile."""
 
     def probe(self) -> None:
         self._method()
@@ -138,7 +122,7 @@ class ChatJudge:
         if mode == "text":
             return self._check(_FROM_TEXT)
         try:
-            return self._negotiate_logprobs()
+            return first_accepted(self._check_logprobs, _FOR_LOGPROBS)
         except UpstreamError as without_logprobs:
             if mode == "logprobs" or not _is_unsupported(without_logprobs):
                 raise
@@ -152,34 +136,28 @@ class ChatJudge:
             _log.info("Reading the judge's verdicts from text, after %s", without_logprobs)
             return _FROM_TEXT
 
-    def _negotiate_logprobs(self) -> _Method:
-        refusals = []
-        for parameters in _FOR_LOGPROBS:
-            try:
-                return self._check(_Method(parameters))
-            except UpstreamError as error:
-                if not error.refused_input:
-                    return self._without_thinking(parameters, error)
-                refusals.append(error)
-        words = "; then ".join(dict.fromkeys(refusal.detail for refusal in refusals))
-        raise UpstreamError(str(refusals[0]), refusals[0].status, words)
-
-    def _without_thinking(self, parameters: Mapping[str, Any], cause: UpstreamError) -> _Method:
-        for switch in _WITHOUT_THINKING if _is_unsupported(cause) else ():
-            try:
-                return self._check(_Method({**parameters, **switch}))
-            except UpstreamError as error:
-                if not _is_unsupported(error):
-                    raise
-        raise cause
+    def _check_logprobs(self, parameters: Mapping[str, Any]) -> _Method:
+        """If the server takes the parameters and gives no label, turn the model's thinking off."""
+        try:
+            return self._check(_Method(parameters))
+        except UpstreamError as first:
+            if not first.refused_input and _is_unsupported(first):
+                for switch in _WITHOUT_THINKING:
+                    try:
+                        return self._check(_Method({**parameters, **switch}))
+                    except UpstreamError as error:
+                        if not _is_unsupported(error):
+                            raise
+            raise
 
     def _check(self, method: _Method) -> _Method:
         completion = self._send(self._probe_message.text(method.reasoning), method)
         _first_wins(self._probe_message, completion, method)
-        self._whole_tokens = completion.tokens_read
+        self._fitting_tokens = completion.tokens_read
         return method
 
     def _compare(self, message: Message) -> Floats:
+        """The chance that the first text wins. After a failure, each text is tried on its own."""
         try:
             return np.array([self._ask(message)])
         except UpstreamError as error:
@@ -202,7 +180,7 @@ class ChatJudge:
         """
         try:
             if after_refusal:
-                self._read_whole(Message(self._template, context, text, text))
+                self._send_whole(Message(self._template, context, text, text))
             else:
                 self._ask(Message(self._template, context, text, _NEUTRAL))
                 self._ask(Message(self._template, context, _NEUTRAL, text))
@@ -216,39 +194,39 @@ class ChatJudge:
         return True
 
     def _ask(self, message: Message) -> float:
-        return _first_wins(message, self._read_whole(message), self._method())
+        return _first_wins(message, self._send_whole(message), self._method())
 
-    def _read_whole(self, message: Message) -> Completion:
+    def _send_whole(self, message: Message) -> Completion:
         """Send one pair. Silent truncation, as Ollama does it, counts as a refusal."""
         method = self._method()
         text = message.text(method.reasoning)
         completion = self._send(text, method)
         tokens = completion.tokens_read
-        if tokens > self._whole_tokens:
-            with self._cut_lock:
-                if tokens > self._whole_tokens and self._cut_tokens is None:
-                    self._look_for_cut(text, tokens, method)
-        if tokens == self._cut_tokens:
+        if tokens > self._fitting_tokens:
+            with self._truncation_lock:
+                if tokens > self._fitting_tokens and self._truncated_tokens is None:
+                    self._test_for_truncation(text, tokens, method)
+        if tokens == self._truncated_tokens:
             cause = f"the server cut the message to {tokens:,} tokens; give it a longer context"
             raise UpstreamError(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         return completion
 
-    def _look_for_cut(self, text: str, tokens: int, method: _Method) -> None:
+    def _test_for_truncation(self, text: str, tokens: int, method: _Method) -> None:
         """Send a message again with padding, and see whether the server's count of tokens grows.
 
         A server cuts every long message to one length, which is at least half of its context. So
         a message three times as long either shows that length, or clears all up to 1.5 times this
         one. If the server fails on so much, a little padding still tests this message.
         """
-        method = method._replace(parameters=method.parameters or _BRIEFLY)
+        method = method._replace(parameters=method.parameters or _FEW_TOKENS)
         for words in (2 * tokens, 16):
             with suppress(UpstreamError):
                 padded = self._send(text + " word" * words, method, retry=False)
                 if padded.tokens_read < tokens + words / 2:
-                    self._cut_tokens = padded.tokens_read or None
+                    self._truncated_tokens = padded.tokens_read or None
                     return
                 break
-        self._whole_tokens = tokens * 3 // 2
+        self._fitting_tokens = tokens * 3 // 2
 
     def _send(self, text: str, method: _Method, retry: bool = True) -> Completion:
         body = {

@@ -43,16 +43,19 @@ def _check_has_texts(found: Mapping[str, str], selection: Selection) -> None:
     """Ids and models' names are nothing for a judge to read, unless the user chose them."""
     if "prompt" not in found:
         raise InputError("a judge needs each prompt's text; add --column prompt=NAME")
-    names = ["prompt"] * (kind_of(found["prompt"]) == "id" and not selection.prompt)
-    for role in ("a", "b", "response"):
+
+    def holds_names(role: str) -> bool:
+        if role == "prompt":
+            return kind_of(found[role]) == "id" and not selection.prompt
         usual = map(plain, TEXT_HEADERS[role])
-        if role in found and role not in selection.named and plain(found[role]) not in usual:
-            names.append(role)
-    for role in names:
-        raise InputError(
-            f"a judge reads texts, and column {quote(found[role])} seems to hold names; "
-            f"name the column of texts with --column {role}=NAME"
-        )
+        return role not in selection.named and plain(found[role]) not in usual
+
+    for role in ("prompt", "a", "b", "response"):
+        if role in found and holds_names(role):
+            raise InputError(
+                f"a judge reads texts, and column {quote(found[role])} seems to hold names; "
+                f"name the column of texts with --column {role}=NAME"
+            )
 
 
 def without_votes(prompts: Validated, tabular: bool) -> Validated:

@@ -1,20 +1,14 @@
 """What a judge is: it turns a prompt's responses into queries, and answers them."""
 
 import hashlib
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
-from nashduel_service.errors import JudgeDownError, UpstreamError
+from nashduel_service.errors import UpstreamError
 from nashduel_service.ragged import Floats, Ints
 from nashduel_service.schemas.service import JudgeKind
-
-Found = TypeVar("Found")
-
-PROBE = "What is the capital of Peru?", "Lima is the capital of Peru.", "Peru has no capital."
-"""A prompt and two responses, on which a server must work before it judges anything."""
 
 
 class Context(NamedTuple):
@@ -70,65 +64,33 @@ class QueryFailure(NamedTuple):
     """As in `UnjudgedError`. It is empty if the texts were not to blame."""
 
 
-class Judge(Protocol):
+class Judge(ABC):
     """What `JudgeScheduler` needs of a chat server, a reward model or a trained model."""
 
     kind: JudgeKind
     name: str
-    reads_texts: bool
-    dimensions: int | None
-    """The length of the embeddings that it takes, if it takes any."""
-    prompt_dimensions: int
-    concurrency: int
+    reads_texts = True
+    dimensions: int | None = None
+    """The length of the responses' embeddings that it takes, if it takes any."""
+    prompt_dimensions = 0
+    concurrency = 1
     """The threads that may be in `answer` at once."""
-    batch: int
+    batch = 1
     """The batch size for `answer`, counted in calls."""
 
-    def warm_up(self, responses: int) -> None:
+    def warm_up(self, responses: int) -> None:  # noqa: B027
         """Compile what items up to this size need. It calls no server, which may not be up yet."""
 
-    def probe(self) -> None:
+    def probe(self) -> None:  # noqa: B027
         """Prove that it can give a verdict, or raise `JudgeDownError`. `answer` does so itself."""
 
-    def queries(self, item: JudgeInput) -> Iterable[Query]: ...
+    @abstractmethod
+    def queries(self, item: JudgeInput) -> Iterable[Query]:
+        """What must be asked to compare the item's pairs."""
 
+    @abstractmethod
     def answer(self, queries: Sequence[Query]) -> Sequence[Floats]:
         """The values of each query's cells. Raises `UpstreamError`."""
-
-
-class Probe(Generic[Found]):
-    """Finds out once how a server must be called. After a failure, the next caller tries again."""
-
-    def __init__(self, negotiate: Callable[[], Found]) -> None:
-        self._negotiate, self._lock = negotiate, threading.Lock()
-        self._found: Found | None = None
-        self._cause, self._failures = "", 0
-
-    def __call__(self) -> Found:
-        """What the probe found. Raises `JudgeDownError`."""
-        if self._found is not None:
-            return self._found
-        failures = self._failures
-        with self._lock:
-            # Threads that waited here for a probe which failed share its result.
-            if self._found is None and self._failures == failures:
-                try:
-                    self._found = self._negotiate()
-                except UpstreamError as error:
-                    # The probe holds no caller's text, so anyone may see the server's words.
-                    self._cause, self._failures = error.explained, failures + 1
-            if self._found is None:
-                raise JudgeDownError(self._cause)
-            return self._found
-
-
-@contextmanager
-def as_outage() -> Iterator[None]:
-    """For a call with the probe's texts, whose failure means that the judge is down."""
-    try:
-        yield
-    except UpstreamError as error:
-        raise JudgeDownError(error.for_sender) from None
 
 
 def digest(*parts: str | bytes) -> bytes:

@@ -73,7 +73,8 @@ def pairs_to_ask(kind: JudgeKind, group: Flags, rivals: Flags, options: Options)
 def are_linked(pairs: Ints, responses: Flags) -> bool:
     """Whether verdicts on `pairs` link these responses, with one to spare for a position bias."""
     reached, count = responses & (responses.cumsum() == 1), 0
-    while count < (count := reached.sum()):
+    while count < reached.sum():
+        count = reached.sum()
         reached[pairs[reached[pairs].any(axis=1)]] = True
     return bool(len(pairs) >= count == responses.sum())
 
@@ -97,7 +98,7 @@ def _round_robin(group: Flags, rivals: Flags, most: int | None) -> Ints:
         Indices of shape (pairs, 2), with the smaller first.
     """
     few, many = sorted((group.nonzero()[0], rivals.nonzero()[0]), key=len)
-    # A pair comes at most twice, and a response meets itself at most once.
+    # Enough to leave `most`: a pair comes at most twice, and a response meets itself at most once.
     listed = min(len(few) * len(many), 2 * (most or len(group) ** 2) + len(few))
     turn, place = np.divmod(np.arange(listed), len(many))
     pairs = np.sort(np.array([many[place], few[(place + turn) % max(len(few), 1)]]).T)

@@ -128,14 +128,14 @@ class _JudgeQueries:
         return [x for x in queries if x.key not in values and x.key not in failures]
 
     def replan(self, batches: Iterable[Batch]) -> list[Query]:
-        """Choose pairs again where refused texts took too many of a prompt's few with them."""
+        """Under a limit on pairs, choose them again where refused texts took some."""
         if self._judge.kind == "reward" or not (self._options.max_pairs or self._one_order):
             return []
         again = []
         for batch in batches:
-            rows = [row for row, x in enumerate(batch.index) if self._lost_pairs(self._prompts[x])]
-            if rows:
-                own = batch.select(np.array(rows))
+            rows = np.flatnonzero([self._needs_new_pairs(self._prompts[x]) for x in batch.index])
+            if len(rows):
+                own = batch.select(rows)
                 refused = [self._verdicts(self._prompts[place]).refused for place in own.index]
                 again.append(disqualify(own, own.for_judge, np.concatenate(refused)))
         return self.plan(again)
@@ -144,7 +144,7 @@ class _JudgeQueries:
         """Each prompt's verdicts, by its place in the input."""
         return {place: self._verdicts(prompt) for place, prompt in self._prompts.items()}
 
-    def _lost_pairs(self, prompt: _PromptQueries) -> bool:
+    def _needs_new_pairs(self, prompt: _PromptQueries) -> bool:
         _, pairs = self._matrix(prompt)
         refused = _refused(prompt.item, self._failures(prompt), pairs)
         return bool(refused.any()) and not (self._one_order and are_linked(pairs, ~refused))
@@ -164,9 +164,8 @@ class _JudgeQueries:
         refused = np.append(_refused(item, failures, judged), True)[distinct]
         # One score compares nothing, and one verdict may be all position bias.
         failed = failures and len(judged) < 2 and not refused.any()
-        return Verdicts(
-            values, refused, bool(prompt.queries), failures[0].cause if failed else None
-        )
+        cause = failures[0].cause if failed else None
+        return Verdicts(values, refused, bool(prompt.queries), cause)
 
     def _matrix(self, prompt: _PromptQueries) -> tuple[Floats, Ints]:
         """The judge's answers, and the ordered pairs whose answers count."""
@@ -188,16 +187,15 @@ class _JudgeQueries:
         return [failures[x.key] for x in prompt.queries if x.key in failures] if failures else []
 
     def _items(self, batch: Batch) -> Iterator[tuple[JudgeInput, Ints]]:
+        """Each prompt's distinct responses with their pairs, and each response's index in those."""
         sides = PairCandidates(batch)
         for index, own in enumerate(batch.responses.segments.slices()):
-            context = Context(
-                *("".join(_values_of(batch.texts.get(name), index)) for name in Context._fields)
-            )
+            fields = (_values_of(batch.texts.get(name), index) for name in Context._fields)
+            context = Context(*map("".join, fields))
             texts, embeddings = list(_values_of(batch.texts.get("texts"), index)), None
             if not texts:
-                embeddings = _values_of(batch.numbers["embeddings"], index).reshape(
-                    batch.sizes[index], -1
-                )
+                flat = _values_of(batch.numbers["embeddings"], index)
+                embeddings = flat.reshape(batch.sizes[index], -1)
             contents = texts if embeddings is None else [row.tobytes() for row in embeddings]
             # In the order of their hashes, so that the pairs do not depend on the order given.
             firsts = np.unique(sides.original[own][sides.accepted[own]])
@@ -210,9 +208,8 @@ class _JudgeQueries:
                 item = JudgeInput(context, [texts[i] for i in firsts], pairs)
             else:
                 given = _values_of(batch.numbers.get("prompt_embedding"), index)
-                item = JudgeInput(
-                    context, (), pairs, embeddings[firsts], given if len(given) else None
-                )
+                of_prompt = given if len(given) else None
+                item = JudgeInput(context, (), pairs, embeddings[firsts], of_prompt)
             yield item, distinct[sides.original[own]]
 
 

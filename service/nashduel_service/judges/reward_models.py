@@ -1,8 +1,8 @@
 """Reward models behind vLLM, SGLang, TEI or a rerank endpoint. A call scores one text."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from itertools import groupby
 from operator import attrgetter
@@ -13,19 +13,10 @@ import numpy as np
 
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.errors import FormatError, UpstreamError
-from nashduel_service.judges.judge import (
-    PROBE,
-    Context,
-    JudgeInput,
-    Probe,
-    Query,
-    UnjudgedError,
-    as_outage,
-    digest,
-)
+from nashduel_service.judges.judge import Context, Judge, JudgeInput, Query, UnjudgedError, digest
+from nashduel_service.judges.probe import PROBE, Probe, as_outage, first_accepted
 from nashduel_service.judges.template import RewardTemplate, escape_control_tokens
 from nashduel_service.ragged import Floats
-from nashduel_service.schemas.service import JudgeKind
 from nashduel_service.schemas.settings import JudgeSettings
 from nashduel_service.upstream import Upstream
 
@@ -71,13 +62,10 @@ _PROBE_TEXTS = [_Text(Context(PROBE[0]), text) for text in PROBE[1:]]
 _SYSTEM_PROBE = _Text(Context(f"system: Be brief.\n\nuser: {PROBE[0]}"), PROBE[1])
 
 
-class RewardJudge(ABC):
+class RewardJudge(Judge):
     """What the protocols share. Each subclass sends a batch of texts in its server's format."""
 
-    kind: JudgeKind = "reward"
-    reads_texts = True
-    dimensions: int | None = None
-    prompt_dimensions = 0
+    kind = "reward"
     # TEI takes 32 inputs in a request, and 512 in all its requests at once.
     batch = 16
     _sends_messages = False
@@ -97,9 +85,6 @@ class RewardJudge(ABC):
         self._identity = digest(server.url, settings.api, fields, template.text if template else "")
         self._probe = Probe(self._check)
         self._takes_system = True
-
-    def warm_up(self, responses: int) -> None:  # noqa: B027
-        """There is nothing to compile."""
 
     def probe(self) -> None:
         self._probe()
@@ -268,16 +253,11 @@ class Rerank(RewardJudge):
     _dialect = _DIALECTS[0]
 
     def _negotiate(self, texts: Sequence[_Text]) -> list[float]:
-        refusals = []
-        for self._dialect in self._DIALECTS:  # noqa: B020
-            try:
-                return self._scores(texts)
-            except UpstreamError as error:
-                if not error.refused_input:
-                    raise
-                refusals.append(error)
-        words = "; then ".join(dict.fromkeys(refusal.detail for refusal in refusals))
-        raise UpstreamError(str(refusals[0]), detail=words)
+        def scores_in(dialect: tuple[str, Mapping[str, Any]]) -> list[float]:
+            self._dialect = dialect
+            return self._scores(texts)
+
+        return first_accepted(scores_in, self._DIALECTS)
 
     def _outputs(self, texts: Sequence[_Text]) -> list[list[float]]:
         prompts = groupby(texts, attrgetter("context.prompt"))
@@ -297,7 +277,7 @@ class Rerank(RewardJudge):
         return [[s for s in (x.relevance_score, x.score) if s is not None][:1] for x in ranked]
 
 
-PROTOCOLS: Mapping[str, type[Vllm | Sglang | Tei | Rerank]] = {
+PROTOCOLS: Mapping[str, Callable[..., Judge]] = {
     "vllm": Vllm,
     "sglang": Sglang,
     "tei": Tei,

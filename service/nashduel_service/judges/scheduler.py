@@ -63,7 +63,8 @@ class JudgeQueue:
     waking: bool = False
     """Whether a thread is on its way to take the next batch."""
     last_answer: float = -math.inf
-    quiet_until: float = -math.inf
+    """When the judge last showed that it works, on the monotonic clock."""
+    next_warning: float = -math.inf
 
     @property
     def name(self) -> str:
@@ -110,10 +111,12 @@ class _Health:
     """What one caller has seen of one judge."""
 
     awaited: int = 0
+    """The queries that have not finished."""
     has_verdict: bool = False
     answered: bool = False
     """Whether the judge answered anyone while one of this caller's queries ran."""
     outages: int = 0
+    """The calls in a row that failed while the judge answered no one."""
 
     def is_down(self, error: UpstreamError) -> bool:
         if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and self.has_verdict:
@@ -142,7 +145,7 @@ class PendingJudgement:
             if health.awaited and not health.answered and queue.member.judge.kind != "model":
                 raise JudgeDownError(self.panel.about(queue.member, cause)) from None
 
-    def note(self, call: InFlightQuery, outcome: Outcome, working: bool) -> None:
+    def record(self, call: InFlightQuery, outcome: Outcome, working: bool) -> None:
         """`working` says that the judge answered some call, of any caller, while this one ran."""
         self.awaited.remove(call)
         health, member = self.health[call.queue], call.queue.member
@@ -173,16 +176,14 @@ class SchedulerFullError(Exception):
 
 
 class JudgeScheduler:
-    def __init__(self, judge: Panel, store: Store, most_calls: int | None = None) -> None:
-        self.judge, self._store, self._max_calls = judge, store, most_calls
+    def __init__(self, judge: Panel, store: Store, max_calls: int | None = None) -> None:
+        self.judge, self._store, self._max_calls = judge, store, max_calls
         self.timed: Callable[[float], None] = lambda _: None
         """Takes the seconds of each of the judges' answers, with their retries."""
         # Re-entrant, because resolving a future runs `_release` while the lock is held.
         self._lock = threading.RLock()
         self._calls: dict[bytes, InFlightQuery] = {}
         self.queues = [JudgeQueue(x, threading.Condition(self._lock)) for x in judge.members]
-        self.outcomes: Counter[str] = Counter(dict.fromkeys(OUTCOMES, 0))
-        """Of all judges."""
 
     @property
     def in_flight(self) -> int:
@@ -190,9 +191,9 @@ class JudgeScheduler:
         return sum(queue.in_flight for queue in self.queues)
 
     @property
-    def waiting(self) -> int:
-        """The calls that have not been sent yet."""
-        return sum(queue.waiting for queue in self.queues)
+    def outcomes(self) -> Counter[str]:
+        """How many calls of all judges have ended in each of `OUTCOMES`."""
+        return sum((queue.outcomes for queue in self.queues), Counter())
 
     def ask(
         self, queries: Sequence[Sequence[Query]]
@@ -244,32 +245,32 @@ class JudgeScheduler:
     def _submit(self, queries: Sequence[Sequence[Query]]) -> PendingJudgement:
         """Queue the queries that are neither cached nor in flight."""
         pending = PendingJudgement(self.judge)
-        unknown: dict[bytes, InFlightQuery] = {}
-        spared: Counter[tuple[JudgeQueue, str]] = Counter()
+        awaited: dict[bytes, InFlightQuery] = {}
+        reused: Counter[tuple[JudgeQueue, str]] = Counter()
         with self._lock:
             for queue, own in zip(self.queues, queries, strict=True):
                 for query in own:
-                    if query.key in unknown:
-                        spared[queue, "cached"] += query.calls
+                    if query.key in awaited:
+                        reused[queue, "cached"] += query.calls
                     elif (verdict := self._store.get(query.key)) is not None:
                         pending.answers[query.key] = verdict
                         pending.health[queue].has_verdict = True
-                        spared[queue, "cached"] += query.calls
+                        reused[queue, "cached"] += query.calls
                     elif shared := self._calls.get(query.key):
-                        unknown[query.key] = shared
-                        spared[queue, "shared"] += query.calls
+                        awaited[query.key] = shared
+                        reused[queue, "shared"] += query.calls
                     else:
-                        unknown[query.key] = InFlightQuery(query, queue)
-            new = [call for key, call in unknown.items() if key not in self._calls]
+                        awaited[query.key] = InFlightQuery(query, queue)
+            new = [call for key, call in awaited.items() if key not in self._calls]
             calls = sum(call.query.calls for call in new)
             if self._max_calls and new and self.in_flight > max(self._max_calls - calls, 0):
                 raise SchedulerFullError
-            for (queue, outcome), count in spared.items():
-                self._count(queue, outcome, count)
+            for (queue, outcome), count in reused.items():
+                queue.outcomes[outcome] += count
             for call in new:
                 self._calls[call.query.key] = call
                 call.queue.in_flight += call.query.calls
-            for call in unknown.values():
+            for call in awaited.values():
                 call.waiters.add(pending)
                 pending.awaited.add(call)
                 pending.health[call.queue].awaited += 1
@@ -277,7 +278,7 @@ class JudgeScheduler:
             for queue in self.queues:
                 self._add_worker(queue)
             pending.done.add_done_callback(lambda _: self._release(pending))
-            self._end_if_over(pending)
+            self._resolve_if_done(pending)
         return pending
 
     def _add_worker(self, queue: JudgeQueue) -> None:
@@ -291,7 +292,7 @@ class JudgeScheduler:
             queue.has_work.notify()
         elif queue.threads < queue.member.judge.concurrency:
             name = "nashduel-judge"
-            threading.Thread(target=self._work, args=[queue], name=name, daemon=True).start()
+            threading.Thread(target=self._run_worker, args=[queue], name=name, daemon=True).start()
             queue.threads += 1
         else:
             return
@@ -306,9 +307,9 @@ class JudgeScheduler:
                 call = pending.awaited.pop()
                 call.waiters.remove(pending)
                 if not call.waiters and call.started is None:
-                    self._close(call, "abandoned")
+                    self._remove(call, "abandoned")
 
-    def _work(self, queue: JudgeQueue) -> None:
+    def _run_worker(self, queue: JudgeQueue) -> None:
         with self._lock:
             queue.waking = False
             calls = self._next_calls(queue)
@@ -316,7 +317,7 @@ class JudgeScheduler:
             outcomes = self._send(calls)
             with self._lock:
                 for call, outcome in zip(calls, outcomes, strict=True):
-                    self._settle(call, outcome)
+                    self._finish(call, outcome)
                 calls = self._next_calls(queue)
 
     def _next_calls(self, queue: JudgeQueue) -> list[InFlightQuery]:
@@ -345,7 +346,8 @@ class JudgeScheduler:
             return [self._send([call])[0] for call in calls]
         return [failure] * len(calls)
 
-    def _settle(self, call: InFlightQuery, outcome: Outcome) -> None:
+    def _finish(self, call: InFlightQuery, outcome: Outcome) -> None:
+        """Store a call's outcome, and pass it to every caller who waits for it."""
         queue = call.queue
         queue.running -= call.query.calls
         if isinstance(outcome, AbandonedError) and call.waiters:
@@ -361,24 +363,20 @@ class JudgeScheduler:
                 self._store.put(call.query.key, outcome)
             except Exception as error:
                 outcome = error
-        self._close(call, name := _outcome_label(outcome))
-        if name in ("verdict", "no_verdict", "refused"):
+        self._remove(call, label := _outcome_label(outcome))
+        if label in ("verdict", "no_verdict", "refused"):
             queue.last_answer = time.monotonic()
         working = call.started is not None and queue.last_answer >= call.started
         for pending in list(call.waiters):
-            pending.note(call, outcome, working)
-            self._end_if_over(pending)
+            pending.record(call, outcome, working)
+            self._resolve_if_done(pending)
 
-    def _close(self, call: InFlightQuery, outcome: str) -> None:
+    def _remove(self, call: InFlightQuery, outcome: str) -> None:
         del self._calls[call.query.key]
         call.queue.in_flight -= call.query.calls
-        self._count(call.queue, outcome, call.query.calls)
+        call.queue.outcomes[outcome] += call.query.calls
 
-    def _count(self, queue: JudgeQueue, outcome: str, calls: int) -> None:
-        queue.outcomes[outcome] += calls
-        self.outcomes[outcome] += calls
-
-    def _end_if_over(self, pending: PendingJudgement) -> None:
+    def _resolve_if_done(self, pending: PendingJudgement) -> None:
         # Its caller may be cancelling it at this moment.
         with suppress(InvalidStateError):
             if pending.error:
@@ -389,8 +387,8 @@ class JudgeScheduler:
     def _warn(self, queue: JudgeQueue, error: UpstreamError | JudgeDownError) -> None:
         if isinstance(error, UpstreamError):
             queue.last_error = self.judge.about(queue.member, error.explained)
-        if time.monotonic() > queue.quiet_until:
-            queue.quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        if time.monotonic() > queue.next_warning:
+            queue.next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             _log.warning(
                 "A call to the judge failed: %s", self.judge.about(queue.member, str(error))
             )

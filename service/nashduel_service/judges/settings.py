@@ -92,8 +92,8 @@ def _extra_body(text: str) -> dict[str, Any]:
         fields = msgspec.json.decode(text, type=dict[str, Any])
     except msgspec.DecodeError as error:
         raise InputError(f"--judge-extra-body must be a JSON object: {error}") from None
-    for name in _OWN_FIELDS & fields.keys():
-        raise InputError(f"--judge-extra-body cannot set {quote(name)}; remove it")
+    if clashes := _OWN_FIELDS & fields.keys():
+        raise InputError(f"--judge-extra-body cannot set {quote(min(clashes))}; remove it")
     return fields
 
 

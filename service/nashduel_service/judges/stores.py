@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from cachetools import LRUCache
@@ -15,13 +14,6 @@ from nashduel_service.ragged import Floats
 
 # About what Python needs for an entry, beside its numbers.
 _ENTRY_BYTES = 320
-
-
-class Store(Protocol):
-    """Verdicts by query key. The scheduler calls it under its lock."""
-
-    def get(self, key: bytes) -> Floats | None: ...
-    def put(self, key: bytes, verdict: Floats) -> None: ...
 
 
 class Cache:
@@ -47,7 +39,7 @@ class Journal:
         self.path = path
         # An interrupted run closes it while the judge's threads may still be writing.
         self._lock = threading.Lock()
-        with self._usable():
+        with self._locked():
             self._file = sqlite3.connect(
                 path, timeout=0, isolation_level=None, check_same_thread=False
             )
@@ -59,29 +51,30 @@ class Journal:
             )
 
     def get(self, key: bytes) -> Floats | None:
-        with self._usable():
+        with self._locked():
             row = self._file.execute("SELECT verdict FROM verdicts WHERE key = ?", [key]).fetchone()
         return np.frombuffer(row[0], "<f8") if row else None
 
     def put(self, key: bytes, verdict: Floats) -> None:
-        with self._usable():
+        with self._locked():
             row = key, verdict.astype("<f8").tobytes()
             self._file.execute("INSERT OR REPLACE INTO verdicts VALUES (?, ?)", row)
 
     def clear(self) -> None:
-        with self._usable():
+        with self._locked():
             self._file.execute("DELETE FROM verdicts")
 
     def close(self) -> None:
         """An empty file is removed."""
-        with self._usable():
+        with self._locked():
             empty = self._file.execute("SELECT 1 FROM verdicts LIMIT 1").fetchone() is None
             self._file.close()
         if empty:
             self.path.unlink(missing_ok=True)
 
     @contextmanager
-    def _usable(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
+        """Hold the lock, and report SQLite's errors as those of the file."""
         try:
             with self._lock:
                 yield
@@ -91,3 +84,7 @@ class Journal:
             else:
                 message = f"verdicts cannot be kept here: {error}; if it is damaged, remove it"
             raise InputError(message, str(self.path)) from None
+
+
+Store = Cache | Journal
+"""Verdicts by their queries' keys. The scheduler calls it under its lock."""

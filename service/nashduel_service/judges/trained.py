@@ -7,33 +7,27 @@ from itertools import chain
 import numpy as np
 
 from nashduel_service.engine.buckets import shapes
-from nashduel_service.judges.judge import JudgeInput, Query, digest
+from nashduel_service.judges.judge import Judge, JudgeInput, Query, digest
 from nashduel_service.models.model import CHUNK_CELLS, Model
-from nashduel_service.ragged import Floats, Segments
-from nashduel_service.schemas.service import JudgeKind
+from nashduel_service.ragged import Floats, Segments, lengths_of
 
 
-class ModelJudge:
-    kind: JudgeKind = "model"
-    # The encoder spreads one batch over the cores.
-    concurrency = 1
+class ModelJudge(Judge):
+    """It needs one thread, since the encoder spreads each batch over the cores."""
+
+    kind = "model"
     batch = 256
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self.name = model, name
         self.reads_texts = model.encoder is not None
-        self.dimensions: int | None = model.dimensions
-        self.prompt_dimensions = model.prompt_dimensions
+        self.dimensions, self.prompt_dimensions = model.dimensions, model.prompt_dimensions
 
     def warm_up(self, responses: int) -> None:
-        for prompts, width in shapes(
-            responses, partial(self._model.engine.plan, chunk_cells=CHUNK_CELLS)
-        ):
+        plan = partial(self._model.engine.plan, chunk_cells=CHUNK_CELLS)
+        for prompts, width in shapes(responses, plan):
             embeddings = np.zeros((prompts * width, self._model.dimensions))
             self._model.judge_embeddings(embeddings, Segments(np.full(prompts, width)))
-
-    def probe(self) -> None:
-        """The model was checked when it was loaded."""
 
     def queries(self, item: JudgeInput) -> Iterator[Query]:
         if len(item.pairs):
@@ -52,10 +46,7 @@ class ModelJudge:
 
     def _matrices(self, items: Sequence[JudgeInput]) -> Iterator[Floats]:
         """The items are of one form."""
-        prompts, responses = (
-            [item.context.prompt for item in items],
-            Segments(np.array(list(map(len, items)))),
-        )
+        prompts, responses = [item.context.prompt for item in items], Segments(lengths_of(items))
         if embeddings := [item.embeddings for item in items if item.embeddings is not None]:
             own = [item.prompt_embedding for item in items if item.prompt_embedding is not None]
             found = self._model.judge_embeddings(
@@ -69,4 +60,5 @@ class ModelJudge:
 
 
 def _form(item: JudgeInput) -> tuple[bool, bool]:
+    """Equal for items that the model can take in one call."""
     return item.embeddings is None, item.prompt_embedding is None

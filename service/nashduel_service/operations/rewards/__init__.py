@@ -16,11 +16,7 @@ from nashduel_service.operations.rewards.groups import Group
 from nashduel_service.operations.rewards.needs import drawn_from_policy, required
 from nashduel_service.ragged import Flags, Floats
 from nashduel_service.schemas import catalogue
-from nashduel_service.schemas.alignment import (
-    NASH_RS_TAU,
-    Estimator,
-    RewardOptions,
-)
+from nashduel_service.schemas.alignment import NASH_RS_TAU, Estimator, RewardOptions
 
 # `groups` counts the verdicts, since it knows which responses are copies.
 _NO_MINIMUM = 0
@@ -29,12 +25,13 @@ _NO_MINIMUM = 0
 _ALL_PAIRS = None
 # In nats: how far a refused text's matching reward lies below the lowest of the others.
 _REFUSED_GAP = 1.0
+_ESTIMATORS = get_args(Estimator)
 
 
 class Rewarded(NamedTuple):
     rewards: Any
     estimator: Any
-    """An index into `Estimator`, or −1."""
+    """An index into `_ESTIMATORS`, or −1."""
     effective_sample_size: Any
 
 
@@ -65,7 +62,7 @@ def _matching(padded: PaddedBatch, rewards: Any, options: RewardOptions) -> Any:
 
 
 def _ranked_last(rewards: Floats, refused: Flags, mask: Flags) -> Floats:
-    """Centred rewards with the refused texts lowest. A runaway's −log π would put it first."""
+    """Centred rewards with the refused texts lowest. Else −log π would put a long one first."""
     if not refused.any():
         return rewards
     lowest = rewards.min(axis=1, where=mask & ~refused, initial=np.inf, keepdims=True)
@@ -78,26 +75,22 @@ def _nash_rs(padded: PaddedBatch, group: Group, options: RewardOptions) -> Rewar
     tau = options.tau or NASH_RS_TAU
     p, mask, vectors = group.p, padded.mask, padded.vectors
     log_policy, reference, opponents = (vectors[v] for v in ("policy", "reference", "opponents"))
-    kernels = (
-        lambda: padded.call(nd.rewards.nash_rs, p, padded.policy, reference, tau, mask),
-        lambda: padded.call(
-            nd.rewards.nash_rs_group, p, log_policy, reference, tau, _ALL_PAIRS, mask, _NO_MINIMUM
-        ),
-        lambda: padded.call(
-            nd.rewards.nash_rs_opponents,
-            p,
-            tau,
-            _ALL_PAIRS,
-            group.members,
-            group.opponents,
-            _NO_MINIMUM,
-        ),
-    )
+
+    def estimate(name: Estimator) -> Any:
+        if name == "exact":
+            return padded.call(nd.rewards.nash_rs, p, padded.policy, reference, tau, mask)
+        if name == "group":
+            arguments = p, log_policy, reference, tau, _ALL_PAIRS, mask, _NO_MINIMUM
+            return padded.call(nd.rewards.nash_rs_group, *arguments)
+        sides = group.members, group.opponents
+        return padded.call(nd.rewards.nash_rs_opponents, p, tau, _ALL_PAIRS, *sides, _NO_MINIMUM)
+
     drawn = drawn_from_policy(options, vectors["sequence_policy"][:, 0])
-    estimator = np.where(opponents.any(axis=1), 2, drawn)
+    estimator = np.where(drawn, _ESTIMATORS.index("group"), _ESTIMATORS.index("exact"))
+    estimator[opponents.any(axis=1)] = _ESTIMATORS.index("opponents")
     rewards, effective = np.full(mask.shape, np.nan), np.full(len(mask), np.nan)
     for index in np.unique(estimator[mask[:, 0]]):
-        found, chosen = kernels[index](), estimator == index
+        found, chosen = estimate(_ESTIMATORS[index]), estimator == index
         rewards = np.where(chosen[:, None], found.rewards, rewards)
         effective = np.where(chosen, _distinct_opponents(found.opponent, padded), effective)
     return Rewarded(rewards, estimator, effective)
@@ -117,7 +110,7 @@ def describe(rewarded: Rewarded, batch: Batch) -> Findings:
     columns = {
         "rewards": per_response(rewarded.rewards, batch),
         "refused": refused_names(batch),
-        "estimator": np.array([*get_args(Estimator), None])[rewarded.estimator],
+        "estimator": np.array([*_ESTIMATORS, None])[rewarded.estimator],
         "effective_sample_size": rewarded.effective_sample_size,
     }
     return Findings(columns, {"unrewarded": np.isnan(highest), "flat": highest == lowest})

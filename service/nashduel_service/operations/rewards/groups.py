@@ -30,26 +30,28 @@ def group_of(padded: PaddedBatch, options: Options, min_verdicts: int) -> Group:
     Copies of a response tie, and have its verdicts wherever they lack their own. The tally has
     already made a refused text lose to every accepted one.
     """
-    original, opponents, refused = (padded.vectors[name] for name in VECTORS)
-    mask, wins = padded.mask, padded.wins
+    original, mask, wins = padded.vectors["original"], padded.mask, padded.wins
     pairs = _pairs(mask, mask)
-    copies = pairs & (original[:, :, None] == original[:, None, :])
-    off_diagonal = ~np.eye(mask.shape[1], dtype=bool)
+    same = pairs & (original[:, :, None] == original[:, None, :])
+    drawn = padded
     if _copies(padded).any():
-        inherited = _for_copies(wins, original) * pairs
-        wins = np.where(_compared(wins), wins, inherited)
-        wins = np.where(copies & off_diagonal, 0.5, wins)
+        wins = np.where(_compared(wins), wins, _for_copies(wins, original) * pairs)
+        wins = np.where(same & ~np.eye(mask.shape[1], dtype=bool), 0.5, wins)
+        drawn = PaddedBatch(padded.engine, Chunk(wins, mask, padded.vectors), options)
+    p = np.asarray(drawn.as_cast.p)
+    if padded.shrunk.any():
+        # Copies share their response's votes, which must count once.
+        estimated = _for_copies(distinct(padded, options).estimated.p, original)
+        p = np.where(padded.shrunk[:, None, None], np.where(pairs, estimated, 0.5), p)
 
     # The tie with a copy is no verdict: if it were, a group with no others would get flat rewards.
     # Nor is a win over a refused text.
-    members, accepted = mask & ~opponents, mask & ~refused
+    opponents, accepted = padded.vectors["opponents"], mask & ~padded.vectors["refused"]
+    members, has_opponents = mask & ~opponents, np.asarray(opponents.any(axis=1))
+    ranked = members & accepted
+    rivals = np.where(has_opponents[:, None], opponents, mask) & accepted
     compared = _compared(wins) & _pairs(accepted, accepted)
-    has_opponents = np.asarray(opponents.any(axis=1))
-    ranked, rivals = (
-        members & accepted,
-        np.where(has_opponents[:, None], opponents, mask) & accepted,
-    )
-    possible = _pairs(ranked, rivals) & ~copies
+    possible = _pairs(ranked, rivals) & ~same
     verdicts = (possible & compared).sum(axis=2)
     judged = (verdicts >= np.minimum(min_verdicts, possible.sum(axis=2))).all(axis=1)
     met = opponents & (compared & members[:, :, None]).any(axis=1)
@@ -57,19 +59,6 @@ def group_of(padded: PaddedBatch, options: Options, min_verdicts: int) -> Group:
     if options.missing == "fit" and (possible & ~compared).any():
         # No fit can rank two parts of a group that no chain of comparisons links.
         judged &= ~components(padded, compared, ranked).several
-
-    drawn = (
-        padded
-        if wins is padded.wins
-        else PaddedBatch(padded.engine, Chunk(wins, mask, padded.vectors), options)
-    )
-    p = np.asarray(drawn.as_cast.p)
-    if padded.shrunk.any():
-        # Copies share their response's votes, which must count once.
-        estimated = np.where(
-            pairs, _for_copies(distinct(padded, options).estimated.p, original), 0.5
-        )
-        p = np.where(padded.shrunk[:, None, None], estimated, p)
     return Group(p, members, met, np.asarray(judged))
 
 
@@ -78,10 +67,9 @@ def distinct(padded: PaddedBatch, options: Options) -> PaddedBatch:
     original, mask = padded.vectors["original"], padded.mask
     if not _copies(padded).any():
         return padded
-    of = (mask[:, :, None] & (original[:, :, None] == np.arange(mask.shape[1]))).astype(
-        padded.wins.dtype
-    )
-    votes, verdicts = (of.swapaxes(1, 2) @ x @ of for x in (padded.wins, _compared(padded.wins)))
+    is_copy_of = mask[:, :, None] & (original[:, :, None] == np.arange(mask.shape[1]))
+    merge = is_copy_of.astype(padded.wins.dtype)
+    votes, verdicts = (merge.mT @ x @ merge for x in (padded.wins, _compared(padded.wins)))
     wins = np.where(np.eye(mask.shape[1], dtype=bool), 0, votes / np.maximum(verdicts, 1))
     return PaddedBatch(padded.engine, Chunk(wins, mask & ~_copies(padded), padded.vectors), options)
 

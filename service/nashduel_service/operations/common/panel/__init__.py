@@ -19,12 +19,12 @@ from nashduel_service.operations.common.answer import Part
 from nashduel_service.operations.common.columns import Columns
 from nashduel_service.operations.common.panel.answers import (
     completed,
-    letter_share,
     matrix_of,
     of_request,
     of_service,
+    share_of_sure,
 )
-from nashduel_service.operations.common.panel.cells import Cells
+from nashduel_service.operations.common.panel.cells import MatrixCells
 from nashduel_service.operations.common.panel.views import describe, view_of
 from nashduel_service.ragged import Flags, Floats
 from nashduel_service.schemas.options import Options
@@ -67,12 +67,13 @@ def with_preferences(
     if not (is_panel or taken.any()):
         return Judged(batch)
     own = batch if taken.all() else batch.select(taken.nonzero()[0])
-    cells = Cells(own)
+    cells = MatrixCells(own)
     judges = len(options.panel or ()) + len(judgement.verdicts) * for_service(own, options)
 
-    total, weight, views = np.zeros(len(cells.row)), np.zeros(len(own)), []
-    asked, refused, fitted = np.ones(len(total), bool), np.ones(len(cells.first), bool), False
-    letters = np.zeros(len(own))
+    # The judges are added one at a time, so that only one judge's matrices are held at once.
+    total, weight = np.zeros(len(cells.row)), np.zeros(len(own))
+    asked, refused = np.ones(len(cells.row), bool), np.ones(len(cells.first), bool)
+    views, fitted, sure_share = [], False, np.zeros(len(own))
     for answers in (*of_service(judgement, own, options), *of_request(own, cells, options)):
         stated, observed = matrix_of(engine, answers, cells, judges > 1, options)
         absent, weights = answers.weights == 0, answers.weights[cells.prompt]
@@ -81,13 +82,13 @@ def with_preferences(
         asked &= observed | (weights == 0)
         refused &= answers.refused | absent[cells.responses.owner]
         fitted |= answers.one_order
-        if is_panel and answers.one_order and answers.verdicts is not None:
-            letters = np.maximum(letters, letter_share(answers.verdicts, cells))
         if is_panel:
             views.append(view_of(answers, stated, observed, cells))
+            if answers.one_order and answers.verdicts is not None:
+                sure_share = np.maximum(sure_share, share_of_sure(answers.verdicts, cells))
     refused |= vector(own, "refused")
     p = np.where(cells.touch(refused) & ~cells.same, np.nan, total / weight[cells.prompt])
-    p = _with_weights_kept(engine, p, asked, letters * (judges > 1), cells)
+    p = _with_weights_kept(engine, p, asked, sure_share * (judges > 1), cells)
 
     # Where one order has rounded to 1, the other alone has the odds of a very wide margin.
     other = p[cells.grid.mirror]
@@ -102,20 +103,21 @@ def with_preferences(
     if not is_panel:
         return Judged(judged, coverage)
     # A fit's errors would pass for disagreement and cycles, so only the asked pairs count.
-    fair = np.where(asked, cells.fair(p), np.nan)
-    return Judged(judged, coverage, *describe(engine, views, fair, cells, own, taken))
+    compared = np.where(asked, cells.both_orders(p), np.nan)
+    return Judged(judged, coverage, *describe(engine, views, compared, cells, own, taken))
 
 
 def _with_weights_kept(
-    engine: Engine, p: Floats, asked: Flags, letters: Floats, cells: Cells
+    engine: Engine, p: Floats, asked: Flags, sure_share: Floats, cells: MatrixCells
 ) -> Floats:
     """The panel's matrices, with the pairs that were not asked taken from one fit to the rest.
 
-    A fit to few letters understates their judge's preferences, which would give it less than its
-    weight beside a reward model. On the asked pairs the weights are exact, and one fit to those
-    understates all judges alike. `letters` is how far each prompt needs that, from 0 to 1.
+    A fit to a few sure verdicts (0 or 1) understates their judge's preferences, which would give
+    it less than its weight beside a reward model. On the asked pairs the weights are exact, and
+    one fit to those understates all judges alike. Each prompt moves towards that fit by its
+    `sure_share`, from 0 to 1.
     """
-    share = np.where(asked, 0, letters[cells.prompt])
+    share = np.where(asked, 0, sure_share[cells.prompt])
     if not share.any():
         return p
     together = completed(engine, np.where(asked, p, np.nan), asked, cells, 1)

@@ -11,7 +11,7 @@ from nashduel_service.engine.compute import Chunk, PerPair
 from nashduel_service.engine.engine import Engine
 from nashduel_service.judges.fields import for_service
 from nashduel_service.judges.queries import Judgement
-from nashduel_service.operations.common.panel.cells import Cells, ratio
+from nashduel_service.operations.common.panel.cells import MatrixCells, ratio
 from nashduel_service.ragged import Flags, Floats, Ints, spans
 from nashduel_service.schemas.options import Options, Voting
 
@@ -34,6 +34,7 @@ class Answers(NamedTuple):
 
 
 def of_service(judgement: Judgement, batch: Batch, options: Options) -> Iterator[Answers]:
+    """The answers of the operator's judges."""
     present = for_service(batch, options)
 
     def spread(parts: list[Any], sizes: Ints, absent: float | bool) -> Any:
@@ -45,10 +46,8 @@ def of_service(judgement: Judgement, batch: Batch, options: Options) -> Iterator
     for (judge, name, weight, votes), verdicts in zip(members, judgement.verdicts, strict=True):
         found = [verdicts[place] for place in batch.index[present]]
         refused = spread([x.refused for x in found], batch.sizes, False)
-        answers, values = (
-            Answers(name, np.where(present, weight, 0.0), refused),
-            [x.values for x in found],
-        )
+        answers = Answers(name, np.where(present, weight, 0.0), refused)
+        values = [x.values for x in found]
         if judge.kind == "reward":
             yield answers._replace(scores=spread(values, batch.sizes, np.nan), votes=votes)
         else:
@@ -57,7 +56,8 @@ def of_service(judgement: Judgement, batch: Batch, options: Options) -> Iterator
             yield answers._replace(verdicts=matrices, one_order=one_order)
 
 
-def of_request(batch: Batch, cells: Cells, options: Options) -> Iterator[Answers]:
+def of_request(batch: Batch, cells: MatrixCells, options: Options) -> Iterator[Answers]:
+    """The answers that the prompts bring, in `judge_scores` and `verdicts`."""
     responses, scorers = cells.responses, 0
     scores, verdicts = map(batch.numbers.get, ("judge_scores", "verdicts"))
     rows = verdicts.values.reshape(-1, 4) if verdicts else np.zeros((0, 4))
@@ -75,17 +75,19 @@ def of_request(batch: Batch, cells: Cells, options: Options) -> Iterator[Answers
         else:
             found = np.zeros(0)
             if scores:
-                found = scores.values[
-                    spans(scores.segments.starts + scorers * batch.sizes, batch.sizes)
-                ]
+                own_start = scores.segments.starts + scorers * batch.sizes
+                found = scores.values[spans(own_start, batch.sizes)]
             yield answers._replace(scores=found[cells.first], votes=judge.votes)
             scorers += 1
 
 
 def matrix_of(
-    engine: Engine, answers: Answers, cells: Cells, among_others: Flags, options: Options
+    engine: Engine, answers: Answers, cells: MatrixCells, among_others: Flags, options: Options
 ) -> tuple[Floats, Flags]:
-    """One judge's matrices, and the pairs on which it gave a verdict."""
+    """One judge's matrices, and the pairs on which it gave a verdict.
+
+    `among_others` says, for each prompt, whether other judges vote on it too.
+    """
     if answers.verdicts is not None:
         stated = np.where(cells.same, 0.5, answers.verdicts)
     else:
@@ -108,7 +110,7 @@ def matrix_of(
 
 
 def completed(
-    engine: Engine, stated: Floats, observed: Flags, cells: Cells, min_verdicts: int
+    engine: Engine, stated: Floats, observed: Flags, cells: MatrixCells, min_verdicts: int
 ) -> Floats:
     """The matrices with a fit's verdicts for the pairs and orders that were not asked."""
     seen = cells.distinct & ~np.isnan(stated)
@@ -122,12 +124,12 @@ def completed(
         return PerPair(np.asarray(engine.call_batched(nd.rewards.complete, *arguments)))
 
     full: Any = engine.map_prompts(complete, cells.responses, verdicts, {})
-    # A response with too few verdicts of its own is not to look better known than it is.
+    # A response with too few verdicts of its own gets no fitted ones.
     unsure = cells.touch((rivals < min_verdicts)[cells.first]) & ~observed
     return np.where(unsure, np.nan, full[cells.of(cells.row, cells.column)])
 
 
-def letter_share(verdicts: Floats, cells: Cells) -> Floats:
-    """For each prompt, the share of the verdicts with a side that are as sure as a letter."""
+def share_of_sure(verdicts: Floats, cells: MatrixCells) -> Floats:
+    """For each prompt, the share of its verdicts, ties apart, that are about 0 or 1."""
     margin = np.abs(verdicts - 0.5)
     return np.nan_to_num(cells.mean(np.where(margin > 0, margin > _SURE_MARGIN, np.nan)))

@@ -13,7 +13,7 @@ from nashduel_service.ragged import Flags, Floats, Ints, Segments
 DECIMALS = 12
 
 
-class Cells:
+class MatrixCells:
     """Indices into a batch's matrices, which lie end to end."""
 
     def __init__(self, batch: Batch) -> None:
@@ -32,10 +32,11 @@ class Cells:
         return self.grid.rows.starts[self.first[row]] + self.responses.place[self.first[column]]
 
     def touch(self, responses: Flags) -> Flags:
+        """The cells whose row or column is one of these responses."""
         return responses[self.row] | responses[self.column]
 
-    def fair(self, stated: Floats) -> Floats:
-        """The mean of both orders."""
+    def both_orders(self, stated: Floats) -> Floats:
+        """The mean of both orders, in which any position bias cancels."""
         return np.round((stated + 1 - stated[self.grid.mirror]) / 2, DECIMALS)
 
     def mean(self, values: Any) -> Floats:
@@ -51,6 +52,4 @@ def mean_of(values: Floats, segments: Segments) -> Floats:
 
 
 def ratio(sums: Any, counts: Any) -> Floats:
-    ratio = np.full(len(sums), np.nan)
-    np.divide(sums, counts, out=ratio, where=counts > 0)
-    return ratio
+    return np.asarray(np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0))

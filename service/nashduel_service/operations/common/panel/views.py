@@ -11,7 +11,7 @@ from nashduel_service.engine.compute import Chunk
 from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.common.columns import Column, Columns, Lists, Nullable
 from nashduel_service.operations.common.panel.answers import Answers
-from nashduel_service.operations.common.panel.cells import DECIMALS, Cells, mean_of, ratio
+from nashduel_service.operations.common.panel.cells import DECIMALS, MatrixCells, mean_of, ratio
 from nashduel_service.ragged import Flags, Floats, Segments
 from nashduel_service.schemas.results import PanelSummary
 
@@ -30,32 +30,30 @@ class View(NamedTuple):
     """For each cell, whether it prefers the row (1), the column (−1) or neither (0)."""
 
 
-def view_of(answers: Answers, stated: Floats, observed: Flags, cells: Cells) -> View:
-    fair, rows = cells.fair(stated), cells.grid.rows
-    unknown = (rows.count(~cells.same & ~np.isnan(fair)) == 0) & (rows.count(~cells.same) > 0)
+def view_of(answers: Answers, stated: Floats, observed: Flags, cells: MatrixCells) -> View:
+    p, rows = cells.both_orders(stated), cells.grid.rows
+    unknown = (rows.count(~cells.same & ~np.isnan(p)) == 0) & (rows.count(~cells.same) > 0)
     bias = np.nan_to_num(np.abs(stated + stated[cells.grid.mirror] - 1)).round(DECIMALS)
     return View(
         answers.name,
         answers.weights,
         answers.refused,
         answers.scores,
-        np.where(unknown, np.nan, mean_of(fair, rows)),
+        np.where(unknown, np.nan, mean_of(p, rows)),
         np.nan_to_num(cells.mean(observed), nan=1),
         cells.grid.matrices.maximum(bias),
-        np.sign(fair - 0.5).astype(np.float16),
+        np.sign(p - 0.5).astype(np.float16),
     )
 
 
 def describe(
-    engine: Engine, views: Sequence[View], fair: Floats, cells: Cells, own: Batch, taken: Flags
+    engine: Engine, views: Sequence[View], p: Floats, cells: MatrixCells, own: Batch, taken: Flags
 ) -> tuple[Columns, PanelSummary]:
     """The columns `judges` and `panel`, for a batch whose `taken` prompts are `own`."""
     weights = np.array([view.weights for view in views])
     weights /= weights.sum(axis=0)
-    disagreement = cells.mean(
-        np.where(np.isnan(fair), np.nan, _disagreement(views, weights, cells))
-    )
-    cycle = _has_cycle(engine, fair, cells)
+    disagreement = cells.mean(np.where(np.isnan(p), np.nan, _disagreement(views, weights, cells)))
+    cycle = _has_cycle(engine, p, cells)
     compared = disagreement[~np.isnan(disagreement)]
     summary = PanelSummary(
         prompts=len(own),
@@ -71,11 +69,11 @@ def describe(
 
     counts = Segments(spread((weights > 0).sum(axis=0)))
     panel = {"disagreement": spread(disagreement), "cycle": spread(cycle)}
-    judges = Lists(_judge_rows(views, weights, fair, cells, own), counts, empty_is_null=True)
+    judges = Lists(_judge_rows(views, weights, p, cells, own), counts, empty_is_null=True)
     return {"judges": judges, "panel": Nullable(panel, taken)}, summary
 
 
-def _disagreement(views: Sequence[View], weights: Floats, cells: Cells) -> Floats:
+def _disagreement(views: Sequence[View], weights: Floats, cells: MatrixCells) -> Floats:
     """For each cell, the mean distance between the sides of two judges, from 0 to 1."""
     against, tied, pro = masses = np.zeros((3, len(cells.row)))
     pairs = np.zeros(weights.shape[1])
@@ -85,23 +83,23 @@ def _disagreement(views: Sequence[View], weights: Floats, cells: Cells) -> Float
     return ratio(pro * against + tied * (pro + against) / 2, pairs[cells.prompt])
 
 
-def _has_cycle(engine: Engine, fair: Floats, cells: Cells) -> Flags:
+def _has_cycle(engine: Engine, p: Floats, cells: MatrixCells) -> Flags:
     def find(chunk: Chunk) -> Any:
-        p, observed = np.nan_to_num(chunk.wins, nan=0.5), ~np.isnan(chunk.wins)
-        return engine.call_batched(nd.tournament, p, observed, chunk.mask).has_cycle
+        filled, observed = np.nan_to_num(chunk.wins, nan=0.5), ~np.isnan(chunk.wins)
+        return engine.call_batched(nd.tournament, filled, observed, chunk.mask).has_cycle
 
-    if not len(fair):
+    if not len(p):
         return np.zeros(0, bool)
-    found: Flags = engine.map_prompts(find, cells.responses, fair, {})
+    found: Flags = engine.map_prompts(find, cells.responses, p, {})
     return found
 
 
 def _judge_rows(
-    views: Sequence[View], weights: Floats, fair: Floats, cells: Cells, batch: Batch
+    views: Sequence[View], weights: Floats, p: Floats, cells: MatrixCells, batch: Batch
 ) -> dict[str, Column]:
     """One row for each prompt and each of its judges, in that order."""
     prompt, judge = weights.T.nonzero()
-    responses, sides = Segments(batch.sizes[prompt]), np.sign(fair - 0.5)
+    responses, sides = Segments(batch.sizes[prompt]), np.sign(p - 0.5)
     places = judge[responses.owner], cells.responses.elements(prompt)
     agreement = [cells.mean(1 - np.abs(view.sides - sides) / 2) for view in views]
     refused = np.array([view.refused for view in views])[places]
