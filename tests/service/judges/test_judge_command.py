@@ -43,6 +43,18 @@ def test_analyze_reads_what_it_writes(nashduel, command, save, tmp_path, out):
     assert names(tmp_path) == {"in.jsonl", out}
 
 
+def test_a_budget_writes_only_the_pairs_that_were_asked(nashduel, command, save, tmp_path):
+    texts = ["x" * size for size in (1, 2, 3, 4, 5, 6, 1)]
+    file = save(json.dumps({"prompt": "Q?", "texts": texts}), "in.jsonl")
+    (judged,) = nashduel(*command(file, "--calls-per-response", 2, "--json")).json()["results"]
+    (analysed,) = nashduel("analyze", tmp_path / "out.jsonl", "--json").json()["results"]
+    assert analysed["coverage"] == judged["coverage"] == pytest.approx(12 / 15)
+    written = json.loads((tmp_path / "out.jsonl").read_text())["probabilities"]
+    missing = {(i, j) for i, row in enumerate(written) for j, p in enumerate(row) if p is None}
+    assert len(missing) == 6
+    assert missing == {(j, i) for i, j in missing}
+
+
 CHAT = [{"role": "user", "content": "Q?"}]
 
 
