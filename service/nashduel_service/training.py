@@ -15,7 +15,7 @@ from nashduel_service.engine.engine import shared_engine
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.library import Input, without_flagged
 from nashduel_service.models import saved
-from nashduel_service.models.columns import Columns
+from nashduel_service.models.columns import EmbeddingColumns
 from nashduel_service.models.destination import check_folder, draft_of_folder
 from nashduel_service.models.encoder import number_rows
 from nashduel_service.models.examples import Examples, read_examples
@@ -33,7 +33,7 @@ from nashduel_service.schemas.training import Kind, TrainOptions
 _log = logging.getLogger(__name__)
 
 
-class Outcome(BaseModel):
+class FitReport(BaseModel):
     pairs: int = Field(description="Those that the saved model was trained on.")
     split_by: SplitBy
     folds: int
@@ -45,7 +45,7 @@ class Outcome(BaseModel):
     indistinguishable_pairs: int = Field(description="Their two texts have the same embedding.")
 
 
-class Training(Outcome):
+class Training(FitReport):
     kind: Kind
     encoder: str | None
     dimensions: int
@@ -62,7 +62,7 @@ class Training(Outcome):
 def read(data: Input) -> tuple[Examples, Source]:
     """Read all of `data` as labelled pairs of texts or embeddings."""
     data = replace(data, purpose="train")
-    columns = Columns(data.reading.selection)
+    columns = EmbeddingColumns(data.reading.selection)
     with data.named_in_errors():
         blocks, files = columns.read(data.shards, data.reading), len(data.shards.files)
         source = Source(blocks, files, by_text=True, without_labellers=data.without_labellers)
@@ -137,12 +137,12 @@ def _fit(
     parts: Split,
     options: TrainOptions,
     watch: Callable[[int, float], None],
-) -> tuple[models.RewardHead, Folds | None, Outcome]:
+) -> tuple[models.RewardHead, Folds | None, FitReport]:
     """Fit the heads to all but the test pairs, and measure them on what each did not see."""
     learnt, fold = _select(pairs, ~parts.test), parts.fold[~parts.test]
     fit = models.fit(
         shape.build(options.seed),
-        _temper(learnt),
+        _cap_labels(learnt),
         fold,
         seed=options.seed,
         max_epochs=options.max_epochs,
@@ -166,7 +166,7 @@ def _fit(
     if options.out_of_fold and parts.by != "row":
         folds = Folds(fit.fold_heads, Seen.of(fit.head, pairs, parts.fold))
     embedding = number_rows(pairs.responses)
-    outcome = Outcome(
+    outcome = FitReport(
         pairs=len(fold),
         split_by=parts.by,
         folds=int(fold.max()) + 1,
@@ -180,7 +180,7 @@ def _fit(
     return fit.head, folds, outcome
 
 
-def _temper(pairs: models.Pairs) -> models.Pairs:
+def _cap_labels(pairs: models.Pairs) -> models.Pairs:
     """Cap labels by Laplace's rule: n votes in all support a probability of (n + 1) / (n + 2).
 
     Held-out votes cannot stop a head on a few unanimous ones, since they agree with it too.

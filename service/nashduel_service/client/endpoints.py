@@ -10,7 +10,8 @@ from functools import cache
 from inspect import Parameter, Signature
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from nashduel_service.client.jobs import encode, run_job
+from nashduel_service.client.encoding import encode
+from nashduel_service.client.jobs import run_job
 from nashduel_service.client.retries import Requester
 from nashduel_service.client.schema import Prompt
 from nashduel_service.client.transport import AsyncTransport, Steps, SyncTransport

@@ -1,6 +1,5 @@
 """Splits any number of prompts into requests that fit the service, and joins their answers."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from http import HTTPStatus
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from nashduel_service.client.encoding import encode
 from nashduel_service.client.retries import BUSY, SLOW, Requester, ServiceError, UnavailableError
 from nashduel_service.client.schema import Prompt, StatedLimits
 from nashduel_service.client.transport import Gather, Steps
@@ -22,44 +22,18 @@ _CELLS = 2**21
 # A slow judge must finish a request's calls within the timeout, while it shares its time among the
 # requests in flight. This is a group of 128 at four calls a response.
 _JUDGE_CALLS = 512
-_SCALARS = frozenset({float, int, bool, str, type(None), msgspec.Raw})
+# A proxy's limits may be lower than those that the service states.
+_TOO_MUCH = {HTTPStatus.REQUEST_ENTITY_TOO_LARGE, *SLOW}
+# With these options each request would learn from its own prompts alone, and unlike misfit tests
+# the results cannot be added up. Each has what to do instead.
+_WHOLE_INPUT = {
+    "learn_prior": "learn the prior from a random sample of them, then pass "
+    '**answer["summary"]["prior"] in its place',
+    "drop_flagged": "call `labellers` on a sample of them, and leave out the votes of those "
+    "that it flags, or use the command",
+}
 
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
-
-
-_encoder = msgspec.json.Encoder(enc_hook=_plain)
-
-
-def encode(value: object, prompt: int | None = None) -> bytes:
-    """JSON, with arrays and tensors as lists, and NaN as null."""
-    try:
-        text = _encoder.encode(value)
-    except (TypeError, UnicodeEncodeError) as error:
-        raise InputError(Fault(str(error), prompt=prompt)) from None
-    # The encoder writes infinity as null too, which a request takes for missing, or the default.
-    if b"null" in text and isinstance(value, Mapping):
-        for field, item in value.items():
-            if _holds_infinity(item):
-                raise InputError(Fault("an infinity cannot be sent as JSON", field, prompt=prompt))
-    return text
-
-
-def _holds_infinity(value: Any) -> bool:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if not isinstance(value, list | tuple):
-        return isinstance(value, float) and math.isinf(value)
-    if _SCALARS.issuperset(map(type, value)):
-        return math.inf in value or -math.inf in value
-    return any(map(_holds_infinity, value))
+Answer = dict[str, Any]
 
 
 class Chunk(NamedTuple):
@@ -123,19 +97,6 @@ def _estimate_responses(prompt: Any) -> int:
     return 0
 
 
-Answer = dict[str, Any]
-# A proxy's limits may be lower than those that the service states.
-_TOO_MUCH = {HTTPStatus.REQUEST_ENTITY_TOO_LARGE, *SLOW}
-# With these options each request would learn from its own prompts alone, and unlike misfit tests
-# the results cannot be added up. Each has what to do instead.
-_WHOLE_INPUT = {
-    "learn_prior": "learn the prior from a random sample of them, then pass "
-    '**answer["summary"]["prior"] in its place',
-    "drop_flagged": "call `labellers` on a sample of them, and leave out the votes of those "
-    "that it flags, or use the command",
-}
-
-
 def run_job(
     requester: Requester, name: str, prompts: Iterable[Prompt], options: Mapping[str, Any]
 ) -> Steps[Answer]:
@@ -158,11 +119,10 @@ def run_job(
 def _send(requester: Requester, name: str, chunk: Chunk) -> Steps[Answer]:
     whole = _whole_input_option(chunk.options)
     divisible = len(chunk.texts) > 1 and not whole
+    # What took too long would do so again, so it is halved rather than retried.
+    retried = BUSY if divisible else BUSY | SLOW
     try:
-        # What took too long would do so again, so it is halved rather than retried.
-        answer = yield from requester.request(
-            name, chunk.body(), BUSY if divisible else BUSY | SLOW
-        )
+        answer = yield from requester.request(name, chunk.body(), retried)
     except InputError as error:
         fault = error.fault
         if fault.prompt is not None:
@@ -183,11 +143,8 @@ def _send(requester: Requester, name: str, chunk: Chunk) -> Steps[Answer]:
     if not divisible:
         raise InputError(Fault(f"too large even when sent alone ({too_large})", prompt=chunk.start))
     first, second = chunk.halves()
-    answers = [
-        (yield from _send(requester, name, first)),
-        (yield from _send(requester, name, second)),
-    ]
-    return _join(name, answers)
+    answer = yield from _send(requester, name, first)
+    return _join(name, [answer, (yield from _send(requester, name, second))])
 
 
 def _as_one(chunks: Iterator[Chunk], limits: StatedLimits) -> Chunk:

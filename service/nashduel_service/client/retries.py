@@ -18,6 +18,15 @@ from nashduel_service.backoff import Backoff
 from nashduel_service.client.transport import Send, Settings, Sleep, Steps
 from nashduel_service.errors import Fault, InputError, shorten
 
+BUSY = {HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE}
+SLOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.GATEWAY_TIMEOUT}
+# A caller would rather have an error than wait longer than this.
+_LONGEST_RETRY_AFTER = 300.0
+# A node that has died does not refuse connections, it ignores them.
+_CONNECT_SECONDS = 5.0
+
+_log = logging.getLogger("nashduel_service.client")
+
 
 class ServiceError(Exception):
     """The service, or a proxy before it, refused a request that was not bad input.
@@ -37,50 +46,6 @@ class ServiceError(Exception):
 
 class UnavailableError(ServiceError):
     """The retries or the deadline ran out. `status` is None if nothing answered."""
-
-
-def read_object(response: httpx.Response) -> dict[str, Any] | None:
-    try:
-        return msgspec.json.decode(response.content, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-
-
-def describe(outcome: httpx.Response | httpx.RequestError) -> str:
-    if isinstance(outcome, httpx.RequestError):
-        return f"{type(outcome).__name__}: {outcome}".removesuffix(": ")
-    detail = (read_object(outcome) or {}).get("detail") or shorten(
-        " ".join(outcome.text.split()), 200
-    )
-    return f"{outcome.status_code} {outcome.reason_phrase}: {detail}".removesuffix(": ")
-
-
-def failure(
-    kind: type[ServiceError], place: str, outcome: httpx.Response | httpx.RequestError
-) -> ServiceError:
-    message = f"{place}: {describe(outcome)}"
-    if isinstance(outcome, httpx.RequestError):
-        error = kind(message)
-        error.__cause__ = outcome
-        return error
-    return kind(message, outcome.status_code, outcome.headers.get("x-request-id"))
-
-
-def refusal(place: str, response: httpx.Response) -> InputError | ServiceError:
-    problem = read_object(response) or {}
-    if response.status_code != HTTPStatus.UNPROCESSABLE_ENTITY or "detail" not in problem:
-        return failure(ServiceError, place, response)
-    where = Fault("", problem.get("field"), problem.get("prompt"), problem.get("id"))
-    return InputError(replace(where, message=str(problem["detail"]).removeprefix(str(where))))
-
-
-BUSY = {HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE}
-SLOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.GATEWAY_TIMEOUT}
-# A caller would rather have an error than wait longer than this.
-_LONGEST_RETRY_AFTER = 300.0
-# A node that has died does not refuse connections, it ignores them.
-_CONNECT_SECONDS = 5.0
-_log = logging.getLogger("nashduel_service.client")
 
 
 class Requester:
@@ -103,14 +68,48 @@ class Requester:
 
             retry_after = None
             if isinstance(outcome, httpx.Response):
-                if outcome.is_success and (answer := read_object(outcome)) is not None:
+                if outcome.is_success and (answer := _read_object(outcome)) is not None:
                     return answer
                 if outcome.status_code not in retried:
-                    raise refusal(place, outcome)
+                    raise _refusal(place, outcome)
                 retry_after = outcome.headers.get("retry-after")
 
             if (pause := backoff.pause(retry_after)) is None:
-                raise failure(UnavailableError, f"gave up on {place}", outcome)
-            _log.warning("%s: %s; trying again in %.1f s", place, describe(outcome), pause)
+                raise _failure(UnavailableError, f"gave up on {place}", outcome)
+            _log.warning("%s: %s; trying again in %.1f s", place, _describe(outcome), pause)
             yield Sleep(pause)
         raise UnavailableError(f"gave up on {place}: the deadline has passed")
+
+
+def _read_object(response: httpx.Response) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(response.content, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _describe(outcome: httpx.Response | httpx.RequestError) -> str:
+    if isinstance(outcome, httpx.RequestError):
+        return f"{type(outcome).__name__}: {outcome}".removesuffix(": ")
+    stated = (_read_object(outcome) or {}).get("detail")
+    detail = stated or shorten(" ".join(outcome.text.split()), 200)
+    return f"{outcome.status_code} {outcome.reason_phrase}: {detail}".removesuffix(": ")
+
+
+def _failure(
+    kind: type[ServiceError], place: str, outcome: httpx.Response | httpx.RequestError
+) -> ServiceError:
+    message = f"{place}: {_describe(outcome)}"
+    if isinstance(outcome, httpx.RequestError):
+        error = kind(message)
+        error.__cause__ = outcome
+        return error
+    return kind(message, outcome.status_code, outcome.headers.get("x-request-id"))
+
+
+def _refusal(place: str, response: httpx.Response) -> InputError | ServiceError:
+    problem = _read_object(response) or {}
+    if response.status_code != HTTPStatus.UNPROCESSABLE_ENTITY or "detail" not in problem:
+        return _failure(ServiceError, place, response)
+    where = Fault("", problem.get("field"), problem.get("prompt"), problem.get("id"))
+    return InputError(replace(where, message=str(problem["detail"]).removeprefix(str(where))))

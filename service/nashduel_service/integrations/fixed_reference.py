@@ -13,7 +13,7 @@ from nashduel_service.client import ServiceError
 from nashduel_service.client.schema import Failure, PreferenceResult
 from nashduel_service.errors import NO_VERDICT, Fault, InputError, quote
 from nashduel_service.integrations.chats import TextOrChat, as_text, as_texts
-from nashduel_service.integrations.judging import Contest, Judged, Question, win_rates
+from nashduel_service.integrations.judging import BaseReward, PromptRow, ResponseSet, win_rates
 
 # A shorter overlap with the prompt's end could be chance.
 _SHORTEST_OVERLAP = 16
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(eq=False)
-class FixedReferenceReward(Judged):
+class FixedReferenceReward(BaseReward):
     """A response's mean chance of beating its prompt's references.
 
     A response that the judge refuses, as when it is too long or filtered, gets 0.
@@ -76,7 +76,7 @@ class FixedReferenceReward(Judged):
         Returns:
             A number from 0 to 1 for each, in order.
         """
-        prompts, options = self._request([_contest(Sample(*sample)) for sample in samples])
+        prompts, options = self._request([_response_set(Sample(*sample)) for sample in samples])
         if not prompts:
             return []
         results = self.client.preferences(prompts, **options)["results"]
@@ -123,9 +123,9 @@ def response_in(query: str, prompt: str, special_tokens: Iterable[str] = ()) -> 
     return response.strip()
 
 
-def _contest(sample: Sample) -> Contest:
+def _response_set(sample: Sample) -> ResponseSet:
     references = sample.references
     if not (rivals := [references] if isinstance(references, str) else as_texts(references)):
         raise InputError("a response needs at least one reference to be compared with")
-    question = Question(sample.prompt, sample.rubric, sample.reference_answer)
-    return Contest(question, [as_text(sample.response, "assistant")], rivals)
+    prompt_row = PromptRow(sample.prompt, sample.rubric, sample.reference_answer)
+    return ResponseSet(prompt_row, [as_text(sample.response, "assistant")], rivals)

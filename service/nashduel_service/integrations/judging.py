@@ -22,7 +22,7 @@ _log = logging.getLogger("nashduel_service.integrations")
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class PromptRow:
     """A prompt, with all else that a judge may read of its row in the data set."""
 
     prompt: TextOrChat
@@ -35,10 +35,10 @@ class Question:
         return {"rubric": self.rubric, "reference_answer": self.reference_answer}
 
 
-class Contest(NamedTuple):
+class ResponseSet(NamedTuple):
     """Responses that are compared with each other or, if there are opponents, with those alone."""
 
-    question: Question
+    prompt_row: PromptRow
     members: Sequence[str]
     opponents: Sequence[str] = ()
 
@@ -47,7 +47,7 @@ class Contest(NamedTuple):
         return [*self.members, *self.opponents]
 
 
-_Query = tuple[Question, tuple[str, ...]]
+_Query = tuple[PromptRow, tuple[str, ...]]
 """One text for a scorer, or two for a pairwise judge in the order shown."""
 
 
@@ -71,12 +71,12 @@ class _LocalJudge:
             return {}
         rows = [
             {
-                **question.guidance,
-                **question.columns,
-                "prompts": question.prompt,
-                **{s: as_reply(t, question.prompt) for s, t in zip(sides, texts, strict=True)},
+                **prompt_row.guidance,
+                **prompt_row.columns,
+                "prompts": prompt_row.prompt,
+                **{s: as_reply(t, prompt_row.prompt) for s, t in zip(sides, texts, strict=True)},
             }
-            for question, texts in distinct
+            for prompt_row, texts in distinct
         ]
         answers = self.function(**self._arguments(rows))
         try:
@@ -112,7 +112,9 @@ class _LocalJudge:
             ) from None
         return arguments
 
-    def _refuse(self, answers: Iterable[float | None], low: float, high: float, rule: str) -> None:
+    def _check_range(
+        self, answers: Iterable[float | None], low: float, high: float, rule: str
+    ) -> None:
         for answer in answers:
             if answer is not None and not (math.isfinite(answer) and low <= answer <= high):
                 raise InputError(f"the judge {quote(self.name)} returned {answer}, not {rule}")
@@ -137,11 +139,11 @@ class Scorer(_LocalJudge):
     _: KW_ONLY
     votes: Literal["order", "margin"] | None = None
 
-    def scores(self, contests: Sequence[Contest]) -> list[list[float | None]]:
-        """For each contest, a score for each of its texts."""
-        queries = [[(c.question, (text,)) for text in c.texts] for c in contests]
+    def scores(self, sets: Sequence[ResponseSet]) -> list[list[float | None]]:
+        """For each set, a score for each of its texts."""
+        queries = [[(x.prompt_row, (text,)) for text in x.texts] for x in sets]
         found = self._ask((query for own in queries for query in own), "completions")
-        self._refuse(found.values(), -math.inf, math.inf, "a finite score")
+        self._check_range(found.values(), -math.inf, math.inf, "a finite score")
         return [[found[query] for query in own] for own in queries]
 
 
@@ -158,25 +160,27 @@ class PairwiseJudge(_LocalJudge):
     """
 
     def verdicts(
-        self, contests: Sequence[Contest], calls_per_response: float | None
+        self, sets: Sequence[ResponseSet], calls_per_response: float | None
     ) -> list[list[tuple[int, int, float]]]:
-        """For each contest, the places of two of its texts and the chance that the first wins."""
-        queries = [_pairs(contest, calls_per_response) for contest in contests]
+        """For each set, the places of two of its texts and the chance that the first wins."""
+        queries = [_pairs(responses, calls_per_response) for responses in sets]
         found = self._ask((query for own in queries for query in own.values()), "a", "b")
-        self._refuse(found.values(), 0, 1, "a probability from 0 to 1")
+        self._check_range(found.values(), 0, 1, "a probability from 0 to 1")
         return [
             [(*places, p) for places, query in own.items() if (p := found[query]) is not None]
             for own in queries
         ]
 
 
-def _pairs(contest: Contest, calls_per_response: float | None) -> dict[tuple[int, int], _Query]:
+def _pairs(
+    responses: ResponseSet, calls_per_response: float | None
+) -> dict[tuple[int, int], _Query]:
     """The queries within the budget, by the places of their texts' first copies."""
-    members, opponents = (list(dict.fromkeys(x)) for x in (contest.members, contest.opponents))
-    distinct, texts = members + opponents, contest.texts
+    members, opponents = (list(dict.fromkeys(x)) for x in (responses.members, responses.opponents))
+    distinct, texts = members + opponents, responses.texts
     places = [texts.index(text) for text in distinct]
     return {
-        (places[a], places[b]): (contest.question, (distinct[a], distinct[b]))
+        (places[a], places[b]): (responses.prompt_row, (distinct[a], distinct[b]))
         for a, b in ordered_pairs(len(members), len(opponents), calls_per_response)
         if places[a] != places[b]  # an opponent can be a copy of a member
     }
@@ -186,8 +190,8 @@ Judge = Scorer | PairwiseJudge | Callable[..., Any]
 
 
 @dataclass(eq=False)
-class Judged:
-    """The options that say who judges, which every reward has."""
+class BaseReward:
+    """What every reward has: the options that say who judges, and the request that they make."""
 
     client: Client = field(default_factory=Client)
     _: KW_ONLY
@@ -204,20 +208,20 @@ class Judged:
             )
 
     def _request(
-        self, contests: Sequence[Contest], calls_per_response: float | None = None
+        self, sets: Sequence[ResponseSet], calls_per_response: float | None = None
     ) -> tuple[list[Prompt], dict[str, Any]]:
-        """A prompt for each contest, and the options to send with them. It calls the callables."""
-        prompts = [self._prompt(contest) for contest in contests]
+        """A prompt for each set, and the options to send with them. It calls the callables."""
+        prompts = [self._prompt(responses) for responses in sets]
         panel: list[dict[str, Any]] = []
         for index, judge in enumerate(self._local):
             panel.append({"name": judge.name, "weight": float(judge.weight)})
             if isinstance(judge, Scorer):
                 panel[-1] |= {"votes": judge.votes} if judge.votes else {}
-                for prompt, scores in zip(prompts, judge.scores(contests), strict=True):
+                for prompt, scores in zip(prompts, judge.scores(sets), strict=True):
                     prompt.setdefault("judge_scores", []).append(scores)
             else:
                 panel[-1]["gives"] = "verdicts"
-                verdicts = judge.verdicts(contests, calls_per_response)
+                verdicts = judge.verdicts(sets, calls_per_response)
                 for prompt, own in zip(prompts, verdicts, strict=True):
                     prompt.setdefault("verdicts", []).extend([index, *row] for row in own)
         options: dict[str, Any] = {"on_error": "report"}
@@ -227,17 +231,17 @@ class Judged:
             options["calls_per_response"] = calls_per_response
         return cast(list[Prompt], prompts), options
 
-    def _prompt(self, contest: Contest) -> dict[str, Any]:
-        question, texts = contest.question, contest.texts
+    def _prompt(self, responses: ResponseSet) -> dict[str, Any]:
+        prompt_row, texts = responses.prompt_row, responses.texts
         prompt: dict[str, Any] = {}
         if self._local:
             # A repeated name marks a copy.
             prompt["responses"] = [str(texts.index(text)) for text in texts]
         if self.with_service_judge or not self._local:
-            prompt |= {"prompt": as_text(question.prompt, "user"), "texts": texts}
-            prompt |= {name: text for name, text in question.guidance.items() if text}
-        if contest.opponents:
-            prompt["opponents"] = [0] * len(contest.members) + [1] * len(contest.opponents)
+            prompt |= {"prompt": as_text(prompt_row.prompt, "user"), "texts": texts}
+            prompt |= {name: text for name, text in prompt_row.guidance.items() if text}
+        if responses.opponents:
+            prompt["opponents"] = [0] * len(responses.members) + [1] * len(responses.opponents)
         return prompt
 
 

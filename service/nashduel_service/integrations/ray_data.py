@@ -111,9 +111,8 @@ def run(
     }
     if isinstance(first, TableBlock):
         buckets = max(4 * workers, rows // _ROWS_A_BUCKET)
-        solved = _group(numbered.repartition(buckets), first, chosen, buckets).map_groups(
-            _Solver, **stage
-        )
+        groups = _group(numbered.repartition(buckets), first, chosen, buckets)
+        solved = groups.map_groups(_Solver, **stage)
     else:
         solved = numbered.map_batches(_Solver, batch_size=_PROMPTS_A_BATCH, **stage)
     results = _collect(solved, SCHEMAS[operation].summary)

@@ -9,7 +9,7 @@ import polars as pl
 
 from nashduel_service.data.batch import NumberLists, RawBatch
 from nashduel_service.data.numbering import number_responses
-from nashduel_service.models.columns import RESPONSES, Columns
+from nashduel_service.models.columns import RESPONSES, EmbeddingColumns
 from nashduel_service.ragged import Segments
 from nashduel_service.readers.blocks import Block, ReadOptions, TableBlock
 from nashduel_service.readers.layouts.cells import Cells
@@ -26,7 +26,7 @@ def read_embedded(shards: Shards, reading: ReadOptions) -> Iterator[Block]:
 class _EmbeddedTable:
     def __init__(self, selection: Selection) -> None:
         texts = {EXTRA + role: TEXT_HEADERS[role] for role in RESPONSES}
-        self.columns = Columns(selection, carried=texts)
+        self.columns = EmbeddingColumns(selection, carried=texts)
         self._names: dict[str, str] = {}
         self._layouts: dict[Layout, Layout] = {}
 
@@ -48,12 +48,7 @@ class _EmbeddedTable:
                 columns[role] = pl.Series(map(self._names.setdefault, table.cells[role], labels))
         if "prompt" not in headers:
             columns["prompt"], headers["prompt"] = pl.Series(table.rows), "(row id)"
-        table = replace(
-            table,
-            cells=table.cells.with_columns(**columns),
-            headers=headers,
-            texts=frozenset(roles),
-        )
+        table = replace(table.with_columns(**columns), headers=headers, texts=frozenset(roles))
         return replace(block, layout=layout, table=table)
 
     def _read(self, layout: Layout, cells: Cells) -> RawBatch:
@@ -77,6 +72,6 @@ class _EmbeddedTable:
             for name, (segments, x) in tables.items()
             if x is not None
         }
-        given = {**raw.given, **dict.fromkeys(lines, prompts)}
+        given = {**raw.given, **cells.given(*lines)}
         given.pop("texts", None)
         return replace(raw, given=given, lines={**raw.lines, **lines}, texts={})

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from nashduel_service.errors import Fault, InputError, quote
+from nashduel_service.errors import InputError, quote
 from nashduel_service.models.encoder import Vectors
 from nashduel_service.ragged import Flags
 from nashduel_service.readers.blocks import Block, ReadOptions, TableBlock
@@ -24,11 +24,12 @@ _USUAL = {
     **{role: (role + _SUFFIX, f"embedding_{role}", *ROLES[role]) for role in RESPONSES},
     _PROMPT_EMBEDDING: ("prompt_embedding",),
 }
+# How far, relative to its largest value, a prompt's embedding may vary between its rows.
 _ROUNDING = 0.02
 _A_LIST = r"^\s*\[[^\[\]]*\]\s*$"
 
 
-class Columns:
+class EmbeddingColumns:
     """Takes the embeddings out of a table, and leaves names that the layouts can read."""
 
     def __init__(self, selection: Selection, carried: Mapping[str, tuple[str, ...]] = {}) -> None:
@@ -44,6 +45,7 @@ class Columns:
         self._selection = replace(selection, named=own, usual={**_USUAL, **carried})
         self._selection.check_roles()
         self._names: dict[bool, dict[bytes, int]] = {False: {}, True: {}}
+        """Each distinct embedding's number: under True the prompts', and else the responses'."""
 
     def embeddings(self, names: Iterable[str], of_prompts: bool = False) -> Vectors | None:
         """Those that some names stand for, or None if the table had none."""
@@ -88,13 +90,11 @@ class Columns:
             if not embedded:
                 raise InputError("prompt_embedding goes with ready embeddings, and these are texts")
             embedded.append(_PROMPT_EMBEDDING)
-        cells = table.cells.with_columns(self._name(role, table) for role in embedded)
+        table = table.with_columns(*(self._name(role, table) for role in embedded))
         if _PROMPT_EMBEDDING in embedded and "prompt" not in table.headers:
             headers = {**table.headers, "prompt": table.headers[_PROMPT_EMBEDDING]}
-            return replace(
-                table, cells=cells.with_columns(prompt=_PROMPT_EMBEDDING), headers=headers
-            )
-        return replace(table, cells=cells)
+            return replace(table.with_columns(prompt=pl.col(_PROMPT_EMBEDDING)), headers=headers)
+        return table
 
     def _name(self, role: str, table: RoleTable) -> pl.Series:
         """Equal embeddings get one name, such as #7, which no word for a winner can be."""
@@ -109,9 +109,7 @@ def _parse(table: RoleTable, role: str, width: int | None) -> Vectors:
     """A column of lists, or of their text, as in CSV."""
 
     def refuse(broken: Flags | pl.Series, cause: str) -> None:
-        if (flags := np.asarray(broken)).any():
-            message = f"column {quote(table.headers[role])} {cause}"
-            raise InputError(Fault(message, row=int(table.rows[flags.argmax()])))
+        table.refuse(np.asarray(broken), f"column {quote(table.headers[role])} {cause}")
 
     column, remedy = table.cells[role], "write a list of numbers, such as [0.1, -0.2]"
     refuse(column.is_null(), f"is empty; {remedy}")

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nashduel_service.engine.interruption import stop_if_abandoned
-from nashduel_service.ragged import Ints, Segments
+from nashduel_service.ragged import Ints, Segments, lengths_of
 
 Vectors = NDArray[np.float32]
 Window = TypeVar("Window", str, tuple[int, ...])
 Item = TypeVar("Item", bound=Hashable)
 
-# Saved models rest on this text and on `_pool`. Changing either needs a new format version.
+# Saved models depend on this text and on `_pool`. Changing either needs a new format version.
 PROBE = "Which do 3 of 5 people prefer, Tea or café au lait? Rock beats scissors; paper beats rock."
 _GROWTH = 0.1
 _TEXTS_AT_ONCE = 4096
@@ -49,14 +49,14 @@ class Encoder(ABC, Generic[Window]):
         for start in range(0, len(distinct), _TEXTS_AT_ONCE):
             cut = self._cut(distinct[start : start + _TEXTS_AT_ONCE])
             windows, which = number(list(chain.from_iterable(cut)))
-            lengths = np.fromiter(map(len, windows), np.int64)
+            lengths = lengths_of(windows)
             found, done = np.empty((len(windows), len(self.probe)), np.float32), 0
             for places, batch in self._embed_windows(windows):
                 stop_if_abandoned()
                 found[places] = unit(batch)
                 done += int(lengths[places].sum())
                 advance((start + len(cut) * done / lengths.sum()) / len(distinct))
-            segments = Segments(np.fromiter(map(len, cut), np.int64))
+            segments = Segments(lengths_of(cut))
             vectors[start : start + len(cut)] = _pool(found[which], lengths[which], segments)
         return vectors[index]
 

@@ -11,7 +11,7 @@ from nashduel_service.data.batch import Batch, RawBatch, Votes
 from nashduel_service.data.tally import Grid, tally
 from nashduel_service.data.validate import check_weights, validate
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.models.columns import Columns
+from nashduel_service.models.columns import EmbeddingColumns
 from nashduel_service.models.encoder import Encoder, Vectors, number, number_rows
 from nashduel_service.ragged import Floats, Ints, Texts
 from nashduel_service.readers.layouts import pairs
@@ -23,6 +23,8 @@ from nashduel_service.readers.sources import Source
 from nashduel_service.readers.table import RoleTable
 
 Inputs = Texts | Vectors
+
+_NO_PAIRS = "has no preference between two different responses to learn from"
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,14 @@ class Examples:
         return Pairs(prompts, responses, self.prompt, self.a, self.b, self.label, self.weight)
 
 
-def read_examples(source: Source, columns: Columns) -> Examples:
+def read_examples(source: Source, columns: EmbeddingColumns) -> Examples:
     if whole := source.table():
         return _of_table(*whole, columns, source.summary.warn)
     return _of_prompts(source.whole(False).batch)
 
 
 def _of_table(
-    layout: Layout, table: RoleTable, columns: Columns, warn: Callable[[str], None]
+    layout: Layout, table: RoleTable, columns: EmbeddingColumns, warn: Callable[[str], None]
 ) -> Examples:
     cells = Cells(table, report=False)
     raw = _read(layout, cells)
@@ -127,7 +129,8 @@ def _prompt_embeddings(batch: Batch) -> Vectors | None:
 
 def _check_widths(batch: Batch, field: str, widths: Ints) -> None:
     width = widths[widths > 0][0]
-    for prompt in np.flatnonzero(widths != width).tolist():
+    if (widths != width).any():
+        prompt = int((widths != width).argmax())
         message = f"give every prompt {field} of {width} values"
         raise InputError(Fault(message, field, prompt, batch.ids[prompt]))
 
@@ -135,7 +138,7 @@ def _check_widths(batch: Batch, field: str, widths: Ints) -> None:
 def _tallied(batch: Batch) -> Votes:
     """One vote for each compared pair, between responses that are numbered over the batch."""
     if not len(batch):
-        raise _no_pairs()
+        raise InputError(_NO_PAIRS)
     grid, wins = Grid.of(batch.responses.segments), tally(batch, "skip").wins
     weight = wins + wins[grid.mirror]
     cell = np.flatnonzero((grid.rows.owner < grid.column) & (weight > 0))
@@ -149,7 +152,7 @@ def _gather(
     """The votes that teach something. `tables` takes the responses that they use."""
     kept = (votes.a != votes.b) & (votes.weight > 0)
     if not kept.any():
-        raise _no_pairs()
+        raise InputError(_NO_PAIRS)
     used, sides = np.unique([votes.a[kept], votes.b[kept]], return_inverse=True)
     prompts, responses = tables(used)
     prompt = votes.prompt[kept]
@@ -166,7 +169,3 @@ def _number_prompts(prompts: Inputs) -> Ints:
     if prompts.ndim == 2:
         return number_rows(prompts)
     return number([text or place for place, text in enumerate(prompts)])[1]
-
-
-def _no_pairs() -> InputError:
-    return InputError("has no preference between two different responses to learn from")

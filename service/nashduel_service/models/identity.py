@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 import numpy as np
 
-from nashduel_service.errors import InputError, quote
+from nashduel_service.errors import InputError, UpstreamError, quote
 from nashduel_service.models.encoder import Encoder
 from nashduel_service.models.local import DEFAULT, LocalEncoder
 from nashduel_service.models.server import ServerEncoder
 from nashduel_service.schemas.settings import ENCODER_KEY_VARIABLE, EncoderSettings
 from nashduel_service.schemas.training import FEWEST_TOKENS, MOST_TOKENS
-from nashduel_service.upstream import UpstreamError
 
 # The least cosine between two probe embeddings of one encoder, across precisions and hardware.
 _SAME = 0.999

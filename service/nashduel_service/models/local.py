@@ -13,7 +13,7 @@ from nashduel_service.engine.threads import cores
 from nashduel_service.errors import InputError, shorten
 from nashduel_service.models.encoder import Encoder, Vectors
 from nashduel_service.models.sentence_transformers import max_tokens, pooling_only, read_steps
-from nashduel_service.ragged import Ints, equal_segments
+from nashduel_service.ragged import Ints, equal_segments, lengths_of
 from nashduel_service.schemas.training import FEWEST_TOKENS
 
 _REPOSITORY, _REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -88,7 +88,7 @@ class LocalEncoder(Encoder[tuple[int, ...]]):
 
     def _embed_windows(self, windows: Sequence[tuple[int, ...]]) -> Iterator[tuple[Ints, Vectors]]:
         """A batch holds windows of one length, so padding cannot cost time or change a result."""
-        lengths = np.fromiter(map(len, windows), np.int64)
+        lengths = lengths_of(windows)
         order = lengths.argsort(kind="stable")
         batches: list[Ints] = []
         for alike in equal_segments(lengths[order]).slices():

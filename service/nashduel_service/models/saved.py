@@ -49,7 +49,7 @@ class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return head(*sizes, rngs=nnx.Rngs(seed))
 
 
-class _Stamp(msgspec.Struct):
+class _Version(msgspec.Struct):
     """What every version starts with."""
 
     format: str
@@ -64,7 +64,7 @@ class _FoldSizes(msgspec.Struct, forbid_unknown_fields=True):
     responses: int
 
 
-class _Description(_Stamp):
+class _Description(_Version):
     head: Shape
     weights_sha256: str
     training: dict[str, Any]
@@ -91,9 +91,8 @@ def write(
         description.folds = _FoldSizes(len(folds.heads), *counts)
     folder.mkdir()
     (folder / WEIGHTS).write_bytes(weights)
-    (folder / DESCRIPTION).write_bytes(
-        msgspec.json.format(msgspec.json.encode(description)) + b"\n"
-    )
+    text = msgspec.json.format(msgspec.json.encode(description))
+    (folder / DESCRIPTION).write_bytes(text + b"\n")
 
 
 def load(
@@ -123,14 +122,14 @@ def load(
     if description.version == 1:
         message = "%s cannot recognise its training prompts; train again to judge them out of fold"
         _log.warning(message, quote(str(folder)))
-    decisive = description.head, description.weights_sha256, description.encoder
-    return Model(head, opened, _hash(msgspec.json.encode(decisive)), folds, engine)
+    hashed = description.head, description.weights_sha256, description.encoder
+    return Model(head, opened, _hash(msgspec.json.encode(hashed)), folds, engine)
 
 
 def is_model(folder: Path) -> bool:
     """Whether it is a model of any version, and holds nothing else."""
     try:
-        _stamp(_read(folder, DESCRIPTION))
+        _version_of(_read(folder, DESCRIPTION))
         return {path.name for path in folder.iterdir()} <= {DESCRIPTION, WEIGHTS}
     except (InputError, OSError):
         return False
@@ -140,7 +139,7 @@ def _describe(folder: Path) -> _Description:
     if not folder.is_dir():
         raise InputError("is not a folder; give the one that `nashduel train` wrote")
     text = _read(folder, DESCRIPTION)
-    if not 1 <= (version := _stamp(text).version) <= VERSION:
+    if not 1 <= (version := _version_of(text).version) <= VERSION:
         message = f"has format version {version}, and this release reads 1 to {VERSION}"
         raise InputError(f"{message}; upgrade nashduel")
     try:
@@ -148,23 +147,22 @@ def _describe(folder: Path) -> _Description:
     except msgspec.DecodeError as error:
         raise InputError(f"{DESCRIPTION} is damaged: {shorten(str(error), 120)}") from None
     head, encoder = description.head, description.encoder
-    if encoder and {head.dimensions, head.prompt_dimensions or head.dimensions} != {
-        len(encoder.probe)
-    }:
+    sizes = {head.dimensions, head.prompt_dimensions} - {0}
+    if encoder and sizes != {len(encoder.probe)}:
         raise InputError(f"{DESCRIPTION} is damaged: the encoder and the head differ in size")
     return description
 
 
-def _stamp(text: bytes) -> _Stamp:
+def _version_of(text: bytes) -> _Version:
     try:
-        stamp = msgspec.json.decode(text, type=_Stamp)
+        found = msgspec.json.decode(text, type=_Version)
     except msgspec.ValidationError:
-        stamp = None
+        found = None
     except (ValueError, RecursionError):
         raise InputError(f"{DESCRIPTION} is damaged or cut short; {_AGAIN}") from None
-    if stamp is None or stamp.format != FORMAT:
+    if found is None or found.format != FORMAT:
         raise InputError(f"is not a nashduel model: its {DESCRIPTION} is another program's")
-    return stamp
+    return found
 
 
 def _read(folder: Path, name: str) -> bytes:
@@ -198,9 +196,8 @@ def _restore(description: _Description, weights: bytes) -> tuple[RewardHead, Fol
 
     def head(prefix: str) -> RewardHead:
         leaves = [take(prefix + name, x.shape) for name, x in _named(state).items()]
-        return nnx.merge(
-            graph, jax.device_put(jax.tree.unflatten(jax.tree.structure(state), leaves))
-        )
+        restored = jax.tree.unflatten(jax.tree.structure(state), leaves)
+        return nnx.merge(graph, jax.device_put(restored))
 
     def fingerprints(prefix: str, count: int, dimensions: int, heads: int) -> Fingerprints:
         fold = take(f"{prefix}fold", (count,), "int8")

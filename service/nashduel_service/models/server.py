@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from nashduel_service.engine.interruption import stop_if_abandoned
+from nashduel_service.errors import UpstreamError
 from nashduel_service.models.encoder import Encoder, Vectors
-from nashduel_service.ragged import Ints
+from nashduel_service.ragged import Ints, lengths_of
 from nashduel_service.schemas.settings import ENCODER_KEY_VARIABLE
-from nashduel_service.upstream import Upstream, UpstreamError
+from nashduel_service.upstream import Upstream
 
 # TEI takes 32 inputs and 2 MB a request, and JSON escaping can turn one byte into six.
 _INPUTS, _BYTES = 32, 2_000_000 // 7
@@ -51,7 +52,7 @@ class ServerEncoder(Encoder[str]):
 
     def _embed_windows(self, windows: Sequence[str]) -> Iterator[tuple[Ints, Vectors]]:
         """Windows of like length go together, so that the server pads little."""
-        order = np.argsort(list(map(len, windows)), kind="stable")
+        order = lengths_of(windows).argsort(kind="stable")
         step = min(_INPUTS, _BYTES // self._window_bytes)
         batches = [order[start : start + step] for start in range(0, len(order), step)]
         texts = ([windows[place] for place in batch.tolist()] for batch in batches)
@@ -64,9 +65,8 @@ class ServerEncoder(Encoder[str]):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _ask(self, texts: list[str]) -> Vectors:
-        body = {"input": texts, "encoding_format": "float"} | (
-            {"model": self.name} if self.name else {}
-        )
+        model = {"model": self.name} if self.name else {}
+        body = {"input": texts, "encoding_format": "float", **model}
         data = self._server.post("embeddings", body, _EmbeddingsResponse, stop_if_abandoned).data
         data.sort(key=lambda item: item.index)
         if [item.index for item in data] != list(range(len(texts))):

@@ -1,6 +1,6 @@
 """Holds pairs out of training, and measures how well a head predicts them.
 
-Whole prompts are held out, since a response that was trained on would flatter the model.
+Whole prompts are held out, since a response that was trained on would make the model look better.
 """
 
 import math
@@ -17,6 +17,7 @@ from nashduel_service.ragged import Flags, Floats, Ints
 SplitBy = Literal["prompt", "group", "row"]
 
 _FOLDS = 5
+_BINS = 5
 # Each fold costs a copy of the head, and this many pairs choose an epoch well enough.
 _ENOUGH_PAIRS = 5000
 
@@ -73,9 +74,6 @@ def _units(prompt: Ints, a: Ints, b: Ints) -> tuple[SplitBy, Ints]:
     if 2 * sizes.max() <= len(a):
         return "group", group
     return "row", np.arange(len(a))
-
-
-_BINS = 5
 
 
 class Bin(BaseModel):

@@ -8,10 +8,10 @@ import safetensors.numpy
 
 from encoders import DIMENSIONS, near_twins, write_encoder
 from nashduel_service import InputError
+from nashduel_service.errors import UpstreamError
 from nashduel_service.models.identity import Identity, open_encoder
 from nashduel_service.models.local import DEFAULT
 from nashduel_service.schemas.settings import ENCODER_KEY_VARIABLE, EncoderSettings
-from nashduel_service.upstream import UpstreamError
 
 
 @pytest.fixture(params=["local", "server"])

@@ -5,25 +5,24 @@ The service computes the preference part of the reward, and the KL penalty is ad
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, cast, get_args
 
 from nashduel_service.client import Prompt, ServiceError
 from nashduel_service.client.schema import Failure, RewardResult
 from nashduel_service.errors import InputError, quote
-from nashduel_service.integrations.chats import as_text, as_texts, is_missing
+from nashduel_service.integrations.chats import as_text, as_texts
 from nashduel_service.integrations.groups import metrics
-from nashduel_service.integrations.groups.rollouts import FIELDS, Group
+from nashduel_service.integrations.groups.metrics import LogMetric
+from nashduel_service.integrations.groups.rollouts import FIELDS, Group, field_of, prompt_row_of
 from nashduel_service.integrations.groups.settings import Rule, Setting
-from nashduel_service.integrations.judging import Contest, Judged, Question, Scorer
+from nashduel_service.integrations.judging import BaseReward, PromptRow, ResponseSet, Scorer
 
 Objective = Literal["preference_matching", "nash_rs", "win_rate"]
-LogMetric = Callable[[str, float], None]
 
-_OWNERS: dict[str, tuple[Objective, ...]] = {
+# The options that only some objectives take.
+_OBJECTIVES_OF: dict[str, tuple[Objective, ...]] = {
     "tau": ("nash_rs", "win_rate"),
     "opponents": ("nash_rs",),
     "log_alpha": ("preference_matching",),
@@ -37,7 +36,7 @@ _log = logging.getLogger("nashduel_service.integrations")
 
 
 @dataclass(eq=False)
-class BaseGroupReward(Judged):
+class BaseGroupReward(BaseReward):
     """Rewards each group of completions by an `objective`, through a service.
 
     Args:
@@ -85,9 +84,9 @@ class BaseGroupReward(Judged):
         super().__post_init__()
         if self.objective not in get_args(Objective):
             raise InputError(f"objective must be one of {', '.join(get_args(Objective))}")
-        for option, owners in _OWNERS.items():
-            if getattr(self, option) is not None and self.objective not in owners:
-                raise InputError(f"{option} is for {' and '.join(owners)}, not {self.objective}")
+        for option, takers in _OBJECTIVES_OF.items():
+            if getattr(self, option) is not None and self.objective not in takers:
+                raise InputError(f"{option} is for {' and '.join(takers)}, not {self.objective}")
         if self.tau is not None and not 0 <= self.tau < math.inf:
             raise InputError("tau must be finite, and at least 0")
         if self.calls_per_response is not None and not 1 <= self.calls_per_response < math.inf:
@@ -158,61 +157,26 @@ class BaseGroupReward(Judged):
             One reward a rollout, in order. Every rollout of a group that has failed gets None, as
             does one that has nothing to be compared with.
         """
-        questions = [self._question(group) for group in groups]
-        contests = {
-            index: contest
-            for index, group in enumerate(groups)
-            if len((contest := self._contest(group, questions[index])).texts) > 1
-        }
-        baselines = self._baselines(groups, questions)
+        prompt_rows = [prompt_row_of(group, self.columns, bool(self._local)) for group in groups]
+        every = enumerate(map(self._response_set, groups, prompt_rows))
+        sets = {index: responses for index, responses in every if len(responses.texts) > 1}
+        baselines = self._baselines(groups, prompt_rows)
         # One pass, so that a scorer sees each text once.
-        prompts, options = self._request([*contests.values(), *baselines], self.calls_per_response)
-        found = self._rewards([groups[i] for i in contests], prompts[: len(contests)], options, log)
-        self._log_baselines(baselines, prompts[len(contests) :], options, log)
-        self._log_diversity(groups, questions, log)
-        scored: dict[int, Sequence[float | None] | None] = dict(zip(contests, found, strict=True))
+        prompts, options = self._request([*sets.values(), *baselines], self.calls_per_response)
+        found = self._rewards([groups[i] for i in sets], prompts[: len(sets)], options, log)
+        self._log_baselines(baselines, prompts[len(sets) :], options, log)
+        self._log_diversity(groups, prompt_rows, log)
+        scored: dict[int, Sequence[float | None] | None] = dict(zip(sets, found, strict=True))
         return [x for i, group in enumerate(groups) for x in scored.get(i) or [None] * len(group)]
 
     def evaluate(self, groups: Sequence[Group], log: LogMetric) -> None:
         """Log the win rate against the baselines and the diversity, and compute no rewards."""
-        questions = [self._question(group) for group in groups]
-        baselines = self._baselines(groups, questions)
+        prompt_rows = [prompt_row_of(group, self.columns, bool(self._local)) for group in groups]
+        baselines = self._baselines(groups, prompt_rows)
         self._log_baselines(baselines, *self._request(baselines, self.calls_per_response), log)
-        self._log_diversity(groups, questions, log)
+        self._log_diversity(groups, prompt_rows, log)
 
-    def _cell(self, group: Group, name: str) -> Any:
-        """The value of one of `FIELDS`, or None."""
-        row = group[0].columns
-        if name not in self.columns:
-            return None if name == "prompt" else row.get(name)
-        if (column := self.columns[name]) is not None and column not in row:
-            raise InputError(
-                f"the data set has no column {quote(column)} for the {name}; it has "
-                f"{', '.join(row) or 'no others'}"
-            )
-        return None if column is None else row[column]
-
-    def _question(self, group: Group) -> Question:
-        prompt = self._cell(group, "prompt")
-        return Question(
-            group[0].prompt if prompt is None else prompt,
-            _as_guidance(self._cell(group, "rubric")),
-            _as_guidance(self._cell(group, "reference_answer")),
-            self._judges_columns(group) if self._local else {},
-        )
-
-    def _judges_columns(self, group: Group) -> dict[str, Any]:
-        """Copies are judged once, so a column that differs within the group is left out."""
-        first, *rest = (row.columns for row in group)
-        shared = {
-            name: cell
-            for name, cell in first.items()
-            # An array or a NaN cannot be compared with ==.
-            if all(row[name] is cell or repr(row[name]) == repr(cell) for row in rest)
-        }
-        return shared | {name: self._cell(group, name) for name in self.columns}
-
-    def _contest(self, group: Group, question: Question) -> Contest:
+    def _response_set(self, group: Group, prompt_row: PromptRow) -> ResponseSet:
         cell = group[0].columns.get(self.opponents or "")
         opponents = [] if isinstance(cell, str) else as_texts(cell)
         if self.opponents and not opponents:
@@ -220,13 +184,15 @@ class BaseGroupReward(Judged):
                 f"the data set's column {quote(self.opponents)} must give each prompt a list of "
                 "responses drawn from the reference"
             )
-        return Contest(question, [row.text for row in group], opponents)
+        return ResponseSet(prompt_row, [row.text for row in group], opponents)
 
-    def _baselines(self, groups: Sequence[Group], questions: Sequence[Question]) -> list[Contest]:
+    def _baselines(
+        self, groups: Sequence[Group], prompt_rows: Sequence[PromptRow]
+    ) -> list[ResponseSet]:
         return [
-            Contest(question, [row.text for row in group], texts)
-            for group, question in zip(groups, questions, strict=True)
-            if (texts := as_texts(self._cell(group, "baseline_texts")))
+            ResponseSet(prompt_row, [row.text for row in group], texts)
+            for group, prompt_row in zip(groups, prompt_rows, strict=True)
+            if (texts := as_texts(field_of(group, self.columns, "baseline_texts")))
         ]
 
     def _rewards(
@@ -247,10 +213,11 @@ class BaseGroupReward(Judged):
             rewards.append(None if "error" in result else self._penalised(group, result))
             if rewards[-1] is None:
                 causes.append(_cause(result))
-            _record(log, [("failed_groups", rewards[-1] is None), *metrics.of_rollouts(group)])
+            metrics.record(log, [("failed_groups", rewards[-1] is None)])
+            metrics.record(log, metrics.of_rollouts(group))
             if "error" not in result:
-                _record(log, metrics.of_rewards(result, len(group)))
-        _warn_of_refusals(answer["results"])
+                metrics.record(log, metrics.of_rewards(result, len(group)))
+        metrics.warn_of_refusals(answer["results"])
         self._check_progress(causes, len(groups))
         return rewards
 
@@ -292,71 +259,36 @@ class BaseGroupReward(Judged):
 
     def _log_baselines(
         self,
-        contests: Sequence[Contest],
+        sets: Sequence[ResponseSet],
         prompts: Sequence[Prompt],
         options: Mapping[str, Any],
         log: LogMetric,
     ) -> None:
-        if not contests:
-            return
-        with _not_fatal("the win rate against the baselines") as causes:
-            results = self.client.preferences(prompts, **options)["results"]
-            for contest, result in zip(contests, results, strict=True):
-                if "error" in result:
-                    causes.append(_cause(result))
-                else:
-                    _record(log, metrics.of_baseline(result, len(contest.members)))
+        if sets:
+            metrics.record_or_warn(
+                log,
+                "the win rate against the baselines",
+                lambda: self.client.preferences(prompts, **options),
+                lambda place, result: metrics.of_baseline(result, len(sets[place].members)),
+            )
 
     def _log_diversity(
-        self, groups: Sequence[Group], questions: Sequence[Question], log: LogMetric
+        self, groups: Sequence[Group], prompt_rows: Sequence[PromptRow], log: LogMetric
     ) -> None:
         prompts: list[Prompt] = [
-            {"prompt": as_text(question.prompt, "user"), "texts": [row.text for row in group]}
-            for group, question in zip(groups, questions, strict=True)
+            {"prompt": as_text(prompt_row.prompt, "user"), "texts": [row.text for row in group]}
+            for group, prompt_row in zip(groups, prompt_rows, strict=True)
             if len(group) > 1
         ]
-        if not (prompts and self.log_diversity):
-            return
-        with _not_fatal("the diversity") as causes:
-            # These options call neither the service's judge nor its encoder.
-            answer = self.client.diversity(
-                prompts, same_answer="words", audit=False, on_error="report"
+        # These options call neither the service's judge nor its encoder.
+        options: dict[str, Any] = {"same_answer": "words", "audit": False, "on_error": "report"}
+        if prompts and self.log_diversity:
+            metrics.record_or_warn(
+                log,
+                "the diversity",
+                lambda: self.client.diversity(prompts, **options),
+                lambda _, result: metrics.of_diversity(result),
             )
-            for result in answer["results"]:
-                if "error" in result:
-                    causes.append(_cause(result))
-                else:
-                    _record(log, metrics.of_diversity(result))
-
-
-@contextmanager
-def _not_fatal(measure: str) -> Iterator[list[str]]:
-    """A metric that fails is reported, and must not end a run whose rewards work."""
-    causes: list[str] = []
-    try:
-        yield causes
-    except (InputError, ServiceError) as error:
-        causes.append(str(error))
-    if causes:
-        _log.warning("%s was not logged for every group (%s)", measure, causes[0])
-
-
-def _warn_of_refusals(results: Iterable[RewardResult | Failure]) -> None:
-    """A judge with a short context would otherwise be a length penalty that nobody chose."""
-    refused: Counter[str] = Counter()
-    for result in results:
-        if "error" not in result:
-            views = result.get("judges") or []
-            refused.update({f"the judge {quote(v['name'])}": len(v["refused"]) for v in views})
-            refused["the judge"] += 0 if views else len(result["refused"])
-    for judge, count in (+refused).items():
-        _log.warning("%s refused %d texts of this batch, and ranks them last", judge, count)
-
-
-def _record(log: LogMetric, found: Iterable[tuple[str, float | None]]) -> None:
-    for name, value in found:
-        if value is not None and math.isfinite(value):
-            log(f"nashduel/{name}", float(value))
 
 
 def _sendable(logprob: float | None) -> float | None:
@@ -364,20 +296,9 @@ def _sendable(logprob: float | None) -> float | None:
     return logprob if logprob is not None and math.isfinite(logprob) else None
 
 
-def _as_guidance(cell: Any) -> str | None:
-    """A rubric is often a list of criteria, and an answer a number."""
-    if is_missing(cell):
-        return None
-    if isinstance(cell, list | tuple):
-        return "\n".join(filter(None, map(_as_guidance, cell)))
-    if isinstance(cell, Mapping):
-        return "; ".join(f"{name}: {_as_guidance(value)}" for name, value in cell.items())
-    return str(cell)
-
-
 def _cause(result: RewardResult | Failure) -> str:
     if "error" in result:
-        return f"{result['error']['field']}: {result['error']['message']}"
+        return metrics.describe_failure(result)
     if result["rewards"][0] is None:
         judges = result.get("judges") or []
         if names := [quote(judge["name"]) for judge in judges if None in judge["win_rates"]]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from nashduel_service.errors import InputError
 from nashduel_service.integrations.chats import TextOrChat, as_text
-from nashduel_service.integrations.groups.reward import BaseGroupReward, LogMetric
+from nashduel_service.integrations.groups.metrics import LogMetric
+from nashduel_service.integrations.groups.reward import BaseGroupReward
 from nashduel_service.integrations.groups.rollouts import Rollout, rows_of, split
 from nashduel_service.integrations.trl.logprobs import Sequences, thinking_tokens
 from nashduel_service.integrations.trl.processes import score_across
