@@ -127,5 +127,5 @@ def test_two_processes_gather_the_groups_that_they_split(model, client, tmp_path
 
 
 def test_the_manual(client, tmp_path):
-    trainer = follow("check-trl", tmp_path, url=client.url)["training.md"].names["trainer"]
+    trainer = follow("check-trl", tmp_path, url=client.url)["rewards.md"].names["trainer"]
     assert trainer.state.log_history[0]["nashduel/failed_groups"] == 0

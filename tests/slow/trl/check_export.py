@@ -1,4 +1,4 @@
-"""TRL's offline trainers load each export unchanged, and end where docs/export.md says."""
+"""TRL's offline trainers load each export unchanged, and end where docs/validation.md says."""
 
 import json
 import subprocess
