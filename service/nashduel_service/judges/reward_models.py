@@ -127,7 +127,7 @@ class RewardJudge(Judge):
             try:
                 self._scores([_SYSTEM_PROBE])
             except UpstreamError as error:
-                if not error.refused_input:
+                if not (error.refused_input or error.status == HTTPStatus.INTERNAL_SERVER_ERROR):
                     raise
                 # Some chat templates, such as Gemma 2's, have no role for a system message.
                 self._takes_system = False

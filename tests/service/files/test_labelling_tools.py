@@ -73,17 +73,21 @@ def label_studio(*tasks):
 
 def test_label_studio_tasks_give_a_vote_for_each_annotation(save):
     first = annotation(1, pair={"selected": "left"}, why={"text": ["Exact."]})
-    second = annotation({"id": 2, "email": "bo@example.org"}, pick={"choices": ["b"]})
+    second = annotation({"id": 2, "email": "bo@example.org"}, pair={"selected": "right"})
     skipped = annotation(3, cancelled=True, pair={"selected": "left"})
     tasks = save(label_studio([], [first, second, skipped]), "tasks.json")
     expected = Counter([("7", "1", "=1+1"), ("7", "2", "two")])
     assert votes(tasks) == votes(save(SOURCE), tasks) == expected
+    renamed, columns = save(SOURCE.replace("winner", "won")), {"winner": "won"}
+    assert votes(renamed, tasks, columns=columns) == expected
+    nested = {"a": "data.a", "b": "data.b", "winner": "annotations.result.value.selected"}
+    assert votes(tasks, columns=nested) == expected
 
 
 def test_one_of_several_label_studio_tags_must_be_chosen(save):
     both = annotation(1, safer={"choices": ["left"]}, better={"choices": ["right"]})
-    tasks = save(label_studio([], [both]), "tasks.json")
-    with pytest.raises(InputError, match=r"row 2: .*'safer' and 'better' could each be"):
+    tasks = save(label_studio([annotation(2, safer={"choices": ["a"]})], [both]), "tasks.json")
+    with pytest.raises(InputError, match="'safer' and 'better' could each be"):
         votes(tasks)
     chosen = votes(save(SOURCE), tasks, columns={"winner": "better"})
     assert chosen == Counter([("7", "1", "two")])

@@ -105,9 +105,10 @@ def test_a_files_chat_reaches_the_model_as_its_turns(nashduel, start, save):
     assert read_by(model, turns, "yy")
 
 
-def test_a_system_message_joins_the_first_turn_where_the_template_has_no_role_for_it(served):
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_system_message_joins_the_first_turn_if_the_template_refuses_it(served, status):
     model, service = served("vllm")
-    refusal = Raw(400, b'{"error": {"message": "System role not supported"}}')
+    refusal = Raw(status, b'{"error": {"message": "System role not supported"}}')
     model.screen = lambda body: body["messages"][0]["role"] == "system" and refusal
     service.result({"prompt": "system: Be kind.\n\nuser: Hi", "texts": ["x", "yy"]})
     assert read_by(model, [{"role": "user", "content": "Be kind.\n\nHi"}], "x")

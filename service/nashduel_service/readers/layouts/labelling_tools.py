@@ -1,10 +1,9 @@
 """A plan as Mechanical Turk and Label Studio export it, under the plan's own column names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from nashduel_service.data.plan_keys import ID_COLUMN
 from nashduel_service.errors import Fault, InputError, quote
@@ -35,9 +34,7 @@ def mturk_answer(headers: Sequence[str]) -> str | None:
 
 class _Value(msgspec.Struct):
     selected: str | None = None
-    """Of a `Pairwise` tag."""
     choices: list[Any] = []
-    """Of a `Choices` tag."""
 
 
 class _Result(msgspec.Struct):
@@ -53,6 +50,19 @@ class _Annotation(msgspec.Struct):
     result: list[_Result] = []
     completed_by: int | str | _User | None = None
     was_cancelled: bool = False
+
+    @property
+    def annotator(self) -> int | str | None:
+        return self.completed_by.id if isinstance(self.completed_by, _User) else self.completed_by
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """What was chosen in each `Pairwise` or `Choices` tag, by the tag's name."""
+        found = {
+            x.from_name: x.value.selected or ", ".join(map(str, x.value.choices))
+            for x in self.result
+        }
+        return {tag: answer for tag, answer in found.items() if answer}
 
 
 class _Task(msgspec.Struct):
@@ -73,39 +83,30 @@ def label_studio_rows(
     Args:
         tasks: The records of the JSON export.
         rows: The number of each.
-        winner: The name of the tag that has the winners, if the user gave one.
+        winner: The column of winners that the user named, which may be a tag.
     """
-    found = []
-    for task, row in zip(tasks, rows.tolist(), strict=True):
-        try:
-            found.append(list(_records_of(msgspec.convert(task, _Task), winner)))
-        except (msgspec.ValidationError, InputError) as error:
-            raise InputError(
-                Fault(f"this Label Studio task cannot be read: {error}", row=row)
-            ) from None
-    return [record for own in found for record in own], np.repeat(rows, lengths_of(found))
+    parsed = list(map(_parse, tasks, rows.tolist()))
+    # A task that nobody has answered gives one row without a winner.
+    kept = ([x for x in task.annotations if not x.was_cancelled] for task in parsed)
+    done = [annotations or [_Annotation()] for annotations in kept]
+    tags = list(dict.fromkeys(tag for own in done for x in own for tag in x.answers))
+    # The user's column of winners may be that of another file.
+    column = winner if winner and winner in tags else "winner"
+    chosen = [column] if column in tags else [x for x in tags if plain(x) in _VERDICTS] or tags
+    if len(chosen) > 1:
+        names = " and ".join(map(quote, chosen))
+        raise InputError(f"the tags {names} could each be the winner; add --column winner=NAME")
+    tag = chosen[0] if chosen else ""
+    records = [
+        task.data | {"annotator": x.annotator, column: x.answers.get(tag)}
+        for task, own in zip(parsed, done, strict=True)
+        for x in own
+    ]
+    return records, rows.repeat(lengths_of(done))
 
 
-def _records_of(task: _Task, winner: str | None) -> Iterator[Record]:
-    annotations = [x for x in task.annotations if not x.was_cancelled]
-    if not annotations:
-        yield task.data | {"annotator": None, winner or "winner": None}
-    for annotation in annotations:
-        answers = {
-            result.from_name: result.value.selected or ", ".join(map(str, result.value.choices))
-            for result in annotation.result
-            if result.value.selected or result.value.choices
-        }
-        user = annotation.completed_by
-        who = user.id if isinstance(user, _User) else user
-        yield task.data | {"annotator": who, winner or "winner": _verdict(answers, winner)}
-
-
-def _verdict(answers: Mapping[str, str], tag: str | None) -> str | None:
-    if tag:
-        return answers.get(tag)
-    named = [name for name in answers if plain(name) in _VERDICTS] or list(answers)
-    if len(named) > 1:
-        tags = " and ".join(map(quote, named))
-        raise InputError(f"{tags} could each be the winner; add --column winner=NAME")
-    return answers[named[0]] if named else None
+def _parse(task: Record, row: int) -> _Task:
+    try:
+        return msgspec.convert(task, _Task)
+    except msgspec.ValidationError as error:
+        raise InputError(Fault(f"is not a Label Studio task: {error}", row=row)) from None
