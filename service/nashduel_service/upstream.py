@@ -107,9 +107,6 @@ class Upstream:
                         _log.warning("A server gave %s; waiting %.0f s", error, pause)
                 _sleep(pause, check)
 
-    def close(self) -> None:
-        self._http.close()
-
     def _attempt(self, path: str, content: bytes, timeout: float | None) -> bytes:
         seconds = timeout or self._timeout
         limits = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))

@@ -29,12 +29,11 @@ from nashduel_service.readers.layouts.suspects import (
     MEDIA_WORDS,
     QUESTION_WORDS,
     SYSTEM_WORDS,
+    UNUSED,
     main_words,
     side_of,
     stem_of,
 )
-from nashduel_service.readers.layouts.suspects import UNUSED as UNUSED
-from nashduel_service.readers.layouts.suspects import suspect as suspect
 from nashduel_service.readers.table import RoleTable
 
 _SENTENCE = (

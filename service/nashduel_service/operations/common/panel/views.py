@@ -19,10 +19,8 @@ from nashduel_service.schemas.results import PanelSummary
 class View(NamedTuple):
     """What results say about one judge."""
 
-    name: str
-    weights: Floats
-    refused: Flags
-    scores: Floats | None
+    answers: Answers
+    """Without its matrices, to save memory."""
     win_rates: Floats
     coverage: Floats
     order_bias: Floats
@@ -35,10 +33,7 @@ def view_of(answers: Answers, stated: Floats, observed: Flags, cells: MatrixCell
     unknown = (rows.count(~cells.same & ~np.isnan(p)) == 0) & (rows.count(~cells.same) > 0)
     bias = np.nan_to_num(np.abs(stated + stated[cells.grid.mirror] - 1)).round(DECIMALS)
     return View(
-        answers.name,
-        answers.weights,
-        answers.refused,
-        answers.scores,
+        answers._replace(verdicts=None),
         np.where(unknown, np.nan, mean_of(p, rows)),
         np.nan_to_num(cells.mean(observed), nan=1),
         cells.grid.matrices.maximum(bias),
@@ -50,7 +45,7 @@ def describe(
     engine: Engine, views: Sequence[View], p: Floats, cells: MatrixCells, own: Batch, taken: Flags
 ) -> tuple[Columns, PanelSummary]:
     """The columns `judges` and `panel`, for a batch whose `taken` prompts are `own`."""
-    weights = np.array([view.weights for view in views])
+    weights = np.array([view.answers.weights for view in views])
     weights /= weights.sum(axis=0)
     disagreement = cells.mean(np.where(np.isnan(p), np.nan, _disagreement(views, weights, cells)))
     cycle = _has_cycle(engine, p, cells)
@@ -102,13 +97,15 @@ def _judge_rows(
     responses, sides = Segments(batch.sizes[prompt]), np.sign(p - 0.5)
     places = judge[responses.owner], cells.responses.elements(prompt)
     agreement = [cells.mean(1 - np.abs(view.sides - sides) / 2) for view in views]
-    refused = np.array([view.refused for view in views])[places]
-    scored = np.array([view.scores is not None for view in views])[judge]
-    scores = np.array([x.win_rates if x.scores is None else x.scores for x in views])[places]
+    answers, win_rates = [view.answers for view in views], np.array([x.win_rates for x in views])
+    refused = np.array([x.refused for x in answers])[places]
+    scored = np.array([x.scores is not None for x in answers])[judge]
+    unscored = np.full(len(cells.first), np.nan)
+    scores = np.array([unscored if x.scores is None else x.scores for x in answers])[places]
     return {
-        "name": np.array([view.name for view in views], object)[judge],
+        "name": np.array([x.name for x in answers], object)[judge],
         "weight": weights[judge, prompt],
-        "win_rates": Lists(np.array([view.win_rates for view in views])[places], responses),
+        "win_rates": Lists(win_rates[places], responses),
         "scores": Lists(
             scores[scored[responses.owner]],
             Segments(responses.lengths * scored),
