@@ -9,11 +9,10 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from nashduel_service.api.formats import ARROW, JSON
 from nashduel_service.api.problems import MEDIA_TYPE
 from nashduel_service.operations.common.operation import Operation, WholeOperation
-from nashduel_service.schemas.docstrings import attribute_docstrings
+from nashduel_service.schemas.attributes import add_descriptions
 from nashduel_service.schemas.prompts import EXAMPLES, Prompt
 from nashduel_service.schemas.results import Failure, Schema
 from nashduel_service.schemas.service import Problem, StatedLimits
-from nashduel_service.schemas.settings import Limits
 
 SECURED: dict[str, Any] = {"security": [{"key": []}, {}]}
 """A key is needed if the service was given any."""
@@ -78,10 +77,8 @@ class OpenApiBuilder:
         document["paths"] = self._paths | document["paths"]
         schemas = models_json_schema(self._models, ref_template=_REFERENCE)[1]["$defs"]
         document["components"]["schemas"].update(schemas)
-        # Pydantic does not find the docstrings of the fields that a dataclass inherits.
-        limits = document["components"]["schemas"][StatedLimits.__name__]["properties"]
-        for name, description in attribute_docstrings(Limits).items():
-            limits[name]["description"] = description
+        # It is a dataclass, so `Schema` has not described it.
+        add_descriptions(document["components"]["schemas"][StatedLimits.__name__], StatedLimits)
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
 
     def _add(

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from nashduel_service import pipeline
+from nashduel_service.data.validate import Validated
 from nashduel_service.engine import disk
 from nashduel_service.engine.buckets import WIDTHS, width_for
 from nashduel_service.engine.engine import Engine
@@ -21,7 +22,6 @@ from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation, WholeOperation
-from nashduel_service.operations.diversity import DIVERSITY
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.schemas.settings import ServiceSettings
 
@@ -35,11 +35,7 @@ def operation_steps(engine: Engine, names: Iterable[str], responses: int) -> lis
     """Steps that compile the named operations for prompts of up to `responses`."""
     widths = WIDTHS[width_for(responses) >= WIDTHS].tolist() if responses else []
     engine = engine.for_job(JobHints(warm_up=True))
-    steps: list[Step] = []
-    for name in names:
-        steps += (partial(_run_operation, engine, OPERATIONS[name], n) for n in widths)
-        steps += (partial(_run_panel, engine, n) for n in widths if name == "rewards")
-    return steps
+    return [partial(_run_operation, engine, OPERATIONS[name], n) for name in names for n in widths]
 
 
 def warm_everything(engine: Engine, responses: int, pause: Step = lambda: None) -> None:
@@ -60,26 +56,21 @@ def run_steps(steps: list[Step], pause: Step = lambda: None) -> None:
 
 
 def _run_operation(engine: Engine, operation: Operation[Any], responses: int) -> None:
-    examples = list(map(_options_of, operation.examples.values())) or [{}]
-    for prompts in _batches(responses, operation is DIVERSITY):
-        batch = read_prompts(list(map(msgspec.json.encode, prompts)), report=False)
-        for given in [*examples, *operation.warm_options]:
-            options = operation.schema.options.parse(given)
-            if operation.work(options) <= _MAX_WORK:
-                job = pipeline.Job(engine, operation, options, encode=Answer.to_json)
-                list(pipeline.run_admitted(job, [batch]))
+    choices = [*(operation.examples.values() or [{}]), *operation.warm_options]
+    bodies = [{**x, "prompts": prompts} for prompts in _batches(responses) for x in choices]
+    if operation.warm_request:
+        bodies.append({**operation.warm_request(responses)})
+    for body in bodies:
+        options = operation.schema.options.parse(_options_of(body))
+        if operation.work(options) <= _MAX_WORK:
+            job = pipeline.Job(engine, operation, options, encode=Answer.to_json)
+            prompts = _read(body)
+            # Only a panel's verdicts need admitting, and made-up prompts may lack other fields.
+            prompts = pipeline.admit(job, prompts) if options.panel else prompts
+            list(pipeline.run_admitted(job, [prompts]))
 
 
-def _run_panel(engine: Engine, responses: int) -> None:
-    """The kernels that complete a budget's verdicts, and look for a panel's cycles."""
-    operation, panel = OPERATIONS["rewards"], [{"name": "any", "gives": "verdicts"}]
-    options = operation.schema.options.parse({"objective": "win_rate", "panel": panel})
-    job = pipeline.Job(engine, operation, options)
-    prompt = msgspec.json.encode({"responses": list(range(responses)), "verdicts": []})
-    list(pipeline.run_admitted(job, [pipeline.admit(job, read_prompts([prompt], report=False))]))
-
-
-def _batches(n: int, samples: bool) -> Iterator[list[dict[str, Any]]]:
+def _batches(n: int) -> Iterator[list[dict[str, Any]]]:
     """Batches that between them take each path through the operations."""
     policy = {"policy": [1 / n] * n}
     rewards = policy | {"rewards": [0.0] * n}
@@ -92,16 +83,17 @@ def _batches(n: int, samples: bool) -> Iterator[list[dict[str, Any]]]:
         {"probabilities": games[0].tolist(), **policy},
         {"probabilities": games[1].tolist(), **rewards},
     ]
-    if samples:
-        yield [{"texts": [f"sample {number}" for number in range(n)]}]
 
 
 def _run_examples(engine: Engine, operation: WholeOperation[Any]) -> None:
     for example in operation.examples.values():
         options = operation.options.parse(_options_of(example))
-        prompts = list(map(msgspec.json.encode, example.get("prompts", [])))
-        read = partial(read_prompts, prompts, report=False) if operation.pool else lambda: None
+        read = partial(_read, example) if operation.pool else lambda: None
         list(pipeline.run_whole(engine, operation, options, read, None))
+
+
+def _read(body: Mapping[str, Any]) -> Validated:
+    return read_prompts(list(map(msgspec.json.encode, body["prompts"])), report=False)
 
 
 def _options_of(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,14 +33,18 @@ class Input:
     """Whether the output has the texts and messages."""
     keeps_labellers: bool = False
     """Whether the batches say who voted."""
-    without_labellers: frozenset[str] = frozenset()
-    """Whose votes to leave out."""
+    dropped_labellers: list[str] | None = None
+    """With `drop_flagged`, those whose votes to leave out."""
     samples: bool = False
     """Whether it may be a checkpoint's samples, with no preferences."""
 
     @cached_property
     def shards(self) -> Shards:
         return Shards(self.data)
+
+    @property
+    def without_labellers(self) -> frozenset[str]:
+        return frozenset(self.dropped_labellers or ())
 
     @property
     def reading(self) -> ReadOptions:

@@ -45,7 +45,7 @@ def without_flagged(engine: Engine, data: Input, unranked: Unranked = "skip") ->
     ):
         refuse("drop_flagged", "reads the input twice, and a stream cannot be; save it to a file")
     prompts, _ = _read_labelled(replace(data, purpose="votes", keeps_texts=False), report=True)
-    return replace(data, without_labellers=frozenset(find_flagged(engine, prompts, unranked)))
+    return replace(data, dropped_labellers=sorted(find_flagged(engine, prompts, unranked)))
 
 
 def _read_labelled(data: Input, report: bool = False) -> tuple[Validated, Source]:

@@ -34,12 +34,11 @@ def rank_on(
         source = data.open()
     parsed = parse_options(LeaderboardOptions, options, source, data)
     parsed.check_covariates(list(covariates))
-    dropped = None
     if parsed.drop_flagged:
-        dropped = sorted(without_flagged(engine, given, parsed.unranked).without_labellers)
-        data = replace(data, without_labellers=frozenset(dropped))
+        dropped = without_flagged(engine, given, parsed.unranked).dropped_labellers
+        data = replace(data, dropped_labellers=dropped)
     with data.named_in_errors():
-        source = data.open() if dropped else source
+        source = data.open() if data.dropped_labellers else source
         if table := source.table():
             pool = pool_table(*table, parsed.unranked, covariates)
         elif covariates or cluster:
@@ -49,5 +48,5 @@ def rank_on(
         (board,) = pipeline.blocking(
             pipeline.run_whole(engine, LEADERBOARD, parsed, lambda: pool, None)
         )
-        read = {"input": source.summary, "dropped_labellers": dropped}
+        read = {"input": source.summary, "dropped_labellers": data.dropped_labellers}
         return board.model_copy(update=read), source, pool

@@ -106,8 +106,7 @@ def _answers(
             pipeline.run(job, reads), partial(data.progress, "Judging")
         ):
             answer.summary.input = source.summary
-            if job.options.drop_flagged:
-                answer.summary.dropped_labellers = sorted(data.without_labellers)
+            answer.summary.dropped_labellers = data.dropped_labellers
             yield replace(answer, faults=list(map(data.shards.reported, answer.faults)))
         for table in tables:
             table.warn_of_unused(source.summary.warn)

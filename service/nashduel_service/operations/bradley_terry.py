@@ -11,21 +11,19 @@ from nashduel_service.operations.common.operation import Findings, Operation, pe
 from nashduel_service.operations.common.padded import PaddedBatch
 from nashduel_service.ragged import Floats
 from nashduel_service.schemas import catalogue
-from nashduel_service.schemas.analysis import (
-    BradleyTerryOptions,
-    Misfit,
-)
+from nashduel_service.schemas.analysis import Misfit
+from nashduel_service.schemas.estimates import PseudoVoteOptions
 from nashduel_service.schemas.results import WORST_KEPT
 
 # A smaller misspecification is the rounding error of an exact fit.
 EXACT_FIT = 1e-9
 
 
-def solve(padded: PaddedBatch, options: BradleyTerryOptions) -> Any:
+def solve(padded: PaddedBatch, options: PseudoVoteOptions) -> Any:
     return with_posterior(padded, maximum_likelihood(padded, options))
 
 
-def maximum_likelihood(padded: PaddedBatch, options: BradleyTerryOptions) -> Any:
+def maximum_likelihood(padded: PaddedBatch, options: PseudoVoteOptions) -> Any:
     fit = padded.engine.call_checked(
         nd.bradley_terry, padded.wins, options.prior or 0.0, padded.mask
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,16 @@ MAX_IN_MEMORY = 2**21
 _BYTES_A_ROW = 128
 _ROWS_A_PROMPT = 6
 _NUMBER, _ROW = "prompt number", "row number"
+
+
+class _Block(NamedTuple):
+    table: RoleTable
+    size: float
+    """In short rows: long texts count as more."""
+
+    @classmethod
+    def of(cls, table: RoleTable) -> Self:
+        return cls(table, max(len(table.rows), size_in_memory(table.cells) / _BYTES_A_ROW))
 
 
 class _PromptIndex:
@@ -87,28 +98,28 @@ def partition_rows(
         advance: Called with the fraction of the rows yielded so far.
     """
     blocks, start, size = chain.from_iterable(map(_slices, tables)), [], 0.0
-    for table in blocks:
-        start.append(table)
-        size += _size(table)
+    for block in blocks:
+        start.append(block)
+        size += block.size
         if size > CHUNK_SIZE:
             break
     else:
-        yield RoleTable.join(start)
+        yield RoleTable.join([block.table for block in start])
         return
-    rest = chain(start, blocks)
-    if "prompt" not in start[0].headers:
-        yield _gather(rest, countable)
+    rest, first = chain(start, blocks), start[0].table
+    if "prompt" not in first.headers:
+        yield _gather((block.table for block in rest), countable)
         return
     try:
         with TemporaryDirectory(prefix="nashduel-") as folder:
-            yield from _partition_by_prompt(rest, start[0], Path(folder), countable, advance)
+            yield from _partition_by_prompt(rest, first, Path(folder), countable, advance)
     except (OSError, pl.exceptions.ComputeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot be sorted in {gettempdir()}: {cause}; set TMPDIR") from None
 
 
 def _partition_by_prompt(
-    tables: Iterable[RoleTable],
+    blocks: Iterable[_Block],
     like: RoleTable,
     folder: Path,
     countable: bool,
@@ -116,8 +127,7 @@ def _partition_by_prompt(
 ) -> Iterator[RoleTable]:
     index, held = _PromptIndex(), 0.0
     stored: list[_SortedBlock] = []
-    for table in _coalesce(tables):
-        size = _size(table)
+    for table, size in _coalesce(blocks):
         numbers = index.add(table, size)
         frame = table.cells.with_columns(pl.Series(_NUMBER, numbers), pl.Series(_ROW, table.rows))
         if (numbers[1:] < numbers[:-1]).any():
@@ -145,30 +155,28 @@ def _rows_a_batch(frame: pl.DataFrame, size: float) -> int:
     return max(1, int(len(frame) / size * CHUNK_SIZE / 32))
 
 
-def _size(table: RoleTable) -> float:
-    """In short rows: long texts count as more."""
-    return max(len(table.rows), size_in_memory(table.cells) / _BYTES_A_ROW)
-
-
-def _slices(table: RoleTable) -> Iterator[RoleTable]:
+def _slices(table: RoleTable) -> Iterator[_Block]:
     """Split a block that is larger than a chunk, as a whole data frame can be."""
-    step = max(1, int(len(table.rows) * CHUNK_SIZE / max(_size(table), CHUNK_SIZE)))
-    for start in range(0, max(1, len(table.rows)), step):
+    if (whole := _Block.of(table)).size <= CHUNK_SIZE:
+        yield whole
+        return
+    step = max(1, int(len(table.rows) * CHUNK_SIZE / whole.size))
+    for start in range(0, len(table.rows), step):
         rows = slice(start, start + step)
-        yield replace(table, cells=table.cells[rows], rows=table.rows[rows])
+        yield _Block.of(replace(table, cells=table.cells[rows], rows=table.rows[rows]))
 
 
-def _coalesce(tables: Iterable[RoleTable]) -> Iterator[RoleTable]:
+def _coalesce(blocks: Iterable[_Block]) -> Iterator[_Block]:
     """Join small blocks, since every chunk reads a slice of every block."""
     waiting, size = [], 0.0
-    for table in tables:
-        waiting.append(table)
-        size += _size(table)
+    for block in blocks:
+        waiting.append(block.table)
+        size += block.size
         if size >= 2 * CHUNK_SIZE:
-            yield RoleTable.join(waiting)
+            yield _Block(RoleTable.join(waiting), size)
             waiting, size = [], 0.0
     if size:
-        yield RoleTable.join(waiting)
+        yield _Block(RoleTable.join(waiting), size)
 
 
 def _gather(tables: Iterable[RoleTable], countable: bool) -> RoleTable:

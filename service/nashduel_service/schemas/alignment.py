@@ -7,8 +7,13 @@ from typing import Literal
 from pydantic import Field
 
 from nashduel_service.limits import MAX_RESPONSES, MAX_WEIGHT
-from nashduel_service.schemas.analysis import BradleyTerryOptions, Tau
-from nashduel_service.schemas.estimates import EstimateSummary, Uncertainty, UncertaintySummary
+from nashduel_service.schemas.analysis import Tau
+from nashduel_service.schemas.estimates import (
+    EstimateSummary,
+    PseudoVoteOptions,
+    Uncertainty,
+    UncertaintySummary,
+)
 from nashduel_service.schemas.options import refuse
 from nashduel_service.schemas.payoffs import Psi
 from nashduel_service.schemas.results import Result
@@ -26,7 +31,7 @@ _OPTIONS: Mapping[str, tuple[str, ...]] = {
 }
 
 
-class ThresholdOptions(BradleyTerryOptions):
+class ThresholdOptions(PseudoVoteOptions):
     """What the conditional form of preference matching takes."""
 
     alpha: float | None = Field(

@@ -126,10 +126,6 @@ class NashSummary(EstimateSummary):
     """The prompts with an answer that is not certified."""
 
 
-class BradleyTerryOptions(PseudoVoteOptions):
-    pass
-
-
 class BradleyTerry(Schema):
     rewards: list[float | None]
     """Centred on 0. The maximum-likelihood estimate if it is `identified`, else the posterior's.
@@ -221,7 +217,7 @@ class VoteSummary(Schema):
         return self.model_copy(update={name: mine + getattr(other, name) for name, mine in self})
 
 
-class AnalyzeOptions(MisfitOptions, NashOptions, BradleyTerryOptions):
+class AnalyzeOptions(MisfitOptions, NashOptions, PseudoVoteOptions):
     uncertainty: bool = Field(False, description="Add how sure each prompt's target is.")
 
 

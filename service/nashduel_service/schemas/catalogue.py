@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from nashduel_service.schemas import alignment, analysis, diversity
+from nashduel_service.schemas import alignment, analysis, diversity, estimates
 from nashduel_service.schemas.options import Options
 from nashduel_service.schemas.results import Result, Summary
 
@@ -45,7 +45,7 @@ NASH = OperationSchema(
 BRADLEY_TERRY = OperationSchema(
     "bradley-terry",
     "Each prompt's Bradley–Terry rewards, their misspecification, and the matching target.",
-    analysis.BradleyTerryOptions,
+    estimates.PseudoVoteOptions,
     analysis.BradleyTerryResult,
     analysis.BradleyTerrySummary,
 )

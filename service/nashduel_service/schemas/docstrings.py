@@ -1,17 +1,13 @@
 """Turns the fields of options and results into help, so that each is described once."""
 
-import ast
-import inspect
-import sys
 from collections.abc import Mapping
-from functools import cache
-from itertools import pairwise
 from textwrap import fill
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from nashduel_service.schemas.attributes import attribute_docstrings
 from nashduel_service.schemas.estimates import PseudoVoteOptions
 from nashduel_service.schemas.options import Options
 
@@ -42,27 +38,17 @@ def own_options_first(model: type[BaseModel]) -> dict[str, FieldInfo]:
     return dict(sorted(model.model_fields.items(), key=lambda x: [x[0] in each for each in shared]))
 
 
-def attribute_docstrings(cls: type) -> dict[str, str]:
-    """The string below each field of a dataclass, which Python itself does not keep."""
-    (node,) = (x for x in _classes_of(cls.__module__) if x.name == cls.__name__)
-    found = {}
-    for statement, following in pairwise(node.body):
-        match statement, following:
-            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                found[name] = " ".join(text.split())
-    return found
-
-
 def describe_options(model: type[BaseModel]) -> dict[str, str]:
     return {name: describe_option(field) for name, field in model.model_fields.items()}
 
 
 def describe_result(model: type[BaseModel]) -> dict[str, str]:
     """Each field's description, and the fields of any block that it holds."""
-    described = {}
+    described, docstrings = {}, attribute_docstrings(model)
     for name, field in model.model_fields.items():
         inner = ", ".join(dict.fromkeys(_inner_fields(field.annotation)))
-        described[name] = f"{field.description or ''} {f'Has {inner}.' if inner else ''}".strip()
+        text = field.description or docstrings.get(name, "")
+        described[name] = f"{text} {f'Has {inner}.' if inner else ''}".strip()
     return described | {
         name: x.description or "" for name, x in model.model_computed_fields.items()
     }
@@ -80,12 +66,6 @@ def section(title: str, entries: Mapping[str, str]) -> str:
         for name, text in entries.items()
     )
     return "\n".join([f"\n\n{title}:", *lines]) if entries else ""
-
-
-@cache
-def _classes_of(module: str) -> list[ast.ClassDef]:
-    body = ast.parse(inspect.getsource(sys.modules[module])).body
-    return [node for node in body if isinstance(node, ast.ClassDef)]
 
 
 def _inner_fields(annotation: Any) -> list[str]:

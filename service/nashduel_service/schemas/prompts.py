@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from nashduel_service.limits import MAX_RESPONSES, MAX_WEIGHT
+from nashduel_service.schemas.attributes import add_descriptions
 
 Name = str | int
 EXAMPLES: Mapping[str, list[dict[str, Any]]] = {
@@ -162,7 +163,7 @@ TEXT_LISTS = ("texts", *SAMPLE_LISTS)
 
 
 class _Input(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=add_descriptions)
 
 
 class Comparison(_Input):

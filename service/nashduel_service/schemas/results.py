@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from nashduel_service.schemas.attributes import add_descriptions
 from nashduel_service.schemas.input import InputSummary
 
 WORST_KEPT = 5
@@ -24,7 +25,7 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(
         extra="forbid",
-        use_attribute_docstrings=True,
+        json_schema_extra=add_descriptions,
         json_schema_serialization_defaults_required=True,
     )
 

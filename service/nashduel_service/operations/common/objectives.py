@@ -13,7 +13,7 @@ from nashduel_service.operations.common.components import components
 from nashduel_service.operations.common.padded import PaddedBatch
 from nashduel_service.operations.nash import for_kernels
 from nashduel_service.schemas.alignment import ObjectiveOptions, ThresholdOptions
-from nashduel_service.schemas.analysis import BradleyTerryOptions
+from nashduel_service.schemas.estimates import PseudoVoteOptions
 
 VECTORS = ("reference", "rewards")
 
@@ -46,7 +46,7 @@ def objective_needs(options: ObjectiveOptions) -> list[needs.Need]:
     return [needs.distinct_names, *threshold]
 
 
-def scores(padded: PaddedBatch, options: BradleyTerryOptions) -> Scores:
+def scores(padded: PaddedBatch, options: PseudoVoteOptions) -> Scores:
     """Each prompt's own rewards or, without them, a Bradley–Terry fit to its preferences."""
     own = padded.vectors["rewards"]
     given = ~np.isnan(own[:, 0])

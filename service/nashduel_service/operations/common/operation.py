@@ -59,6 +59,8 @@ class Operation(Generic[OptionsT]):
     """Request bodies for the published schema, by name. Without any, all forms of prompt serve."""
     warm_options: Sequence[Mapping[str, Any]] = ()
     """Common options that need other kernels than the examples do, for the service's warm-up."""
+    warm_request: Callable[[int], Mapping[str, Any]] | None = None
+    """Likewise a request body with so many responses, if some kernels need other prompts."""
     matrices: Callable[[Batch], Mapping[str, Floats]] = lambda _: {}
     """Square matrices that `solve` also finds there."""
     drawn_bytes: Callable[[Batch, OptionsT], Ints] | None = None
