@@ -62,11 +62,13 @@ class PlanAnswer:
         """Write `pairs` to .csv, .jsonl or .parquet, whole or not at all."""
         check_output(path := Path(path))
         with draft_of(path) as draft:
-            if path.suffix.lower() == ".csv":
-                _write_csv(_table(self.votes.rows, escaped=True), draft)
-            else:
-                lines = path.suffix.lower() == ".jsonl"
-                (self.pairs.write_ndjson if lines else self.pairs.write_parquet)(draft)
+            match path.suffix.lower():
+                case ".csv":
+                    _write_csv(_table(self.votes.rows, escaped=True), draft)
+                case ".jsonl":
+                    self.pairs.write_ndjson(draft)
+                case _:
+                    self.pairs.write_parquet(draft)
 
 
 def plan_on(engine: Engine, data: Input, options: Mapping[str, Any]) -> tuple[PlanAnswer, Source]:
@@ -132,8 +134,10 @@ def _has_verdicts(path: Path) -> bool:
 def _table(rows: pl.DataFrame, escaped: bool) -> pl.DataFrame:
     """The columns that a labeller sees, and that are read back."""
     are_texts = not (rows["text_a"].has_nulls() or rows["text_b"].has_nulls())
+    # A row's id starts with how to read it back: texts or names, and whether they are escaped.
     flags = pl.lit(("t" if are_texts else "n") + "e" * escaped)
-    prompt = pl.coalesce("prompt_text", "prompt", pl.col("index").cast(pl.String))
+    name = pl.coalesce("prompt", pl.col("index").cast(pl.String))
+    prompt = pl.coalesce("prompt_text", name)
     has_ids = rows.select((pl.col("prompt") != prompt).any()).item()
     models = ["model_a", "model_b"] * bool(rows["model_a"].count() or rows["model_b"].count())
     # A trainer needs the messages, of which `prompt` has only a transcript.
@@ -141,11 +145,11 @@ def _table(rows: pl.DataFrame, escaped: bool) -> pl.DataFrame:
         x for x in ("messages", "tools") if rows[x].count() and not rows["messages"].has_nulls()
     ]
     return rows.select(
-        *[pl.coalesce("prompt", pl.col("index").cast(pl.String)).alias("prompt_id")] * has_ids,
+        *[name.alias("prompt_id")] * has_ids,
         prompt.alias("prompt"),
         *(pl.coalesce(f"text_{side}", side).alias(side) for side in "ab"),
         pl.lit(None, pl.String).alias("winner"),
-        *(name for name in ("labeller", "batch", "exclude") if name in rows),
+        *(x for x in ("labeller", "batch", "exclude") if x in rows),
         *models,
         *chat,
         pl.concat_str(flags, "prompt_key", "key_a", "key_b", separator="-").alias(ID_COLUMN),

@@ -11,7 +11,8 @@ from misfit_level import DESIGNS, p_values
 from nashduel_service.engine.buckets import ChunkPlan
 from nashduel_service.engine.engine import Engine, shared_engine
 from nashduel_service.operations.analyze import ANALYZE
-from nashduel_service.operations.misfit import misfit_of_counts, misfit_of_prompts, nulls, plan
+from nashduel_service.operations.misfit import misfit_of_counts, misfit_of_prompts, nulls
+from nashduel_service.operations.misfit.choice import choose_nulls
 from nashduel_service.operations.misfit.observations import read_prompts
 from nashduel_service.operations.misfit.p_values import gamma_tail
 from nashduel_service.schemas.misfit import Cumulants
@@ -170,7 +171,7 @@ def test_the_clients_tail_is_the_services(skew):
 @pytest.mark.parametrize(("responses", "ballots"), [(40, 9), (60, 8), (64, 9)])
 def test_a_few_wide_rankings_get_a_chain(rng, responses, ballots):
     design = read_prompts(rankings(rng, 1, responses, ballots, responses), "skip", rng).data
-    chosen = plan(design, 199)
+    chosen = choose_nulls(design, 199)
     assert chosen.by_chain.all()
     assert chosen.replicates >= 40
 

@@ -127,7 +127,7 @@ def test_sides_and_loads_are_balanced(seed):
     assert np.abs(np.bincount(repeats.owner, sign)).max() <= 1
     ahead = np.bincount(a[repeats.owner], sign, 9) - np.bincount(b[repeats.owner], sign, 9)
     assert np.abs(ahead).max() <= 1
-    who = assignment.share_out(repeats, 5, [()] * len(a))
+    who = assignment.assign_people(repeats, 5, [()] * len(a))
     assert np.ptp(np.bincount(who, minlength=5)) <= 1
     assert len({*zip(repeats.owner, who, strict=True)}) == len(who)
 

@@ -27,7 +27,7 @@ from nashduel_service.operations.common.answer import Answer, Part
 from nashduel_service.operations.common.columns import Column, Lists
 from nashduel_service.operations.common.operation import per_response
 from nashduel_service.operations.preferences import PREFERENCES
-from nashduel_service.ragged import Ragged, Texts
+from nashduel_service.ragged import Ragged, Texts, coalesce
 from nashduel_service.readers.layouts import carried
 from nashduel_service.report.text import counted
 from nashduel_service.schemas.prompts import VECTORS
@@ -93,9 +93,7 @@ def _part(batch: Batch) -> Part:
     # Operations other than `rewards` need distinct names, so equal texts are written once.
     batch = copies.merged(_named_by_texts(batch))
     prompts = _prompt_texts(batch)
-    ids = batch.carried_values(Carried.PROMPT_ID)
-    for fallback in (batch.ids, prompts):
-        ids = np.where(ids == np.array(None), fallback, ids)
+    ids = coalesce(batch.carried_values(Carried.PROMPT_ID), batch.ids, prompts)
     cells = batch.numbers["probabilities"].values if len(batch) else np.zeros(0)
     columns: dict[str, Column] = {
         "id": ids,

@@ -14,7 +14,7 @@ from nashduel_service.operations.common import objectives, uncertainty
 from nashduel_service.operations.common.objectives import TargetPolicy
 from nashduel_service.operations.common.operation import Findings, Operation
 from nashduel_service.operations.common.padded import PaddedBatch
-from nashduel_service.ragged import Flags, Floats, Segments
+from nashduel_service.ragged import Flags, Floats, Segments, is_none
 from nashduel_service.schemas.catalogue import OperationSchema
 from nashduel_service.schemas.export import (
     ROWS_A_RIVAL,
@@ -109,7 +109,7 @@ def _is_uncertain(sure: uncertainty.Solved | None, batch: Batch, confidence: flo
 
 def _lacks(name: Carried, prompts: Validated) -> Flags:
     batch = prompts.batch
-    missing: Flags = batch.carried_values(name) == np.array(None)
+    missing = is_none(batch.carried_values(name))
     return batch.responses.segments.count(missing) > 0 if name.of_responses else missing
 
 

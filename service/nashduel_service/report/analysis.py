@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from nashduel_service.ragged import Ints
 from nashduel_service.report import rows
-from nashduel_service.report.digest import BIN_EDGES, Digest
+from nashduel_service.report.digest import BIN_EDGES, COLLAPSED, RLHF_BETA, Digest
 from nashduel_service.report.findings import Step
 from nashduel_service.report.findings.analysis import of_analysis
 from nashduel_service.report.misfit import AnswerWithMisfit
 from nashduel_service.report.page import Origin, render
-from nashduel_service.report.policies import COLLAPSED, RLHF_BETA
 from nashduel_service.report.text import counted
 from nashduel_service.schemas.analysis import AnalyzeSummary
 

@@ -11,32 +11,22 @@ from nashduel_service.schemas.leaderboard import Item
 _MOST_STEPS = 7
 
 
-class Axis(NamedTuple):
-    """A linear scale that starts and ends on a round number."""
-
-    ticks: list[float]
-
-    @classmethod
-    def over(cls, values: Iterable[float]) -> "Axis":
-        """It has room to spare at both ends.
-
-        >>> Axis.over([812, 1290]).ticks
-        [800.0, 900.0, 1000.0, 1100.0, 1200.0, 1300.0]
-        """
-        ordered = sorted(values)
-        low, high = ordered[0] - 1, ordered[-1] + 1
-        least = max(1, (high - low) / _MOST_STEPS)
-        unit = 10.0 ** floor(log10(least))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
-        return cls([step * k for k in range(floor(low / step), ceil(high / step) + 1)])
-
-
-def rating_axis(items: Iterable[Item]) -> Axis:
+def rating_axis(items: Iterable[Item]) -> list[float]:
     ends = (end for item in items for end in (item.lower, item.rating, item.upper))
-    return Axis.over(end for end in ends if end is not None)
+    return _ticks([end for end in ends if end is not None])
 
 
-MOST_SHOWN = 12
+def _ticks(values: list[float]) -> list[float]:
+    """Round numbers at equal steps, with room to spare at both ends.
+
+    >>> _ticks([812, 1290])
+    [800.0, 900.0, 1000.0, 1100.0, 1200.0, 1300.0]
+    """
+    low, high = min(values) - 1, max(values) + 1
+    least = max(1, (high - low) / _MOST_STEPS)
+    unit = 10.0 ** floor(log10(least))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
+    return [step * k for k in range(floor(low / step), ceil(high / step) + 1)]
 
 
 class Duel(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from nashduel import TIE
 from nashduel_service.data.pool import Pool
 from nashduel_service.ragged import Floats, Ints
-from nashduel_service.report.figures import MOST_SHOWN, Duel, heat_map
+from nashduel_service.report.figures import Duel, heat_map
 from nashduel_service.report.findings import Step
 from nashduel_service.report.findings.leaderboard import contenders, of_leaderboard
 from nashduel_service.report.page import Origin, render
@@ -16,7 +16,7 @@ from nashduel_service.report.rows import LEADING_ROWS, leading_rows
 from nashduel_service.report.text import abridge, readable
 from nashduel_service.schemas.leaderboard import Item, Leaderboard
 
-_UPSETS_SHOWN = 10
+_UPSETS_SHOWN, _IN_THE_HEAT_MAP = 10, 12
 _LONGEST_LABEL = 400
 
 
@@ -52,8 +52,8 @@ def leaderboard_page(
         lottery=lottery,
         lottery_rows=max(LEADING_ROWS, sum(bool(item.nash) for item in items)),
         leading_rows=leading_rows(items),
-        leaders=items[:MOST_SHOWN],
-        duels=heat_map(wins[:MOST_SHOWN, :MOST_SHOWN]),
+        leaders=items[:_IN_THE_HEAT_MAP],
+        duels=heat_map(wins[:_IN_THE_HEAT_MAP, :_IN_THE_HEAT_MAP]),
         compared_pairs=np.count_nonzero(wins + wins.T) // 2,
         upset_count=np.count_nonzero(upset),
         upsets=_clearest(items, wins, *upset.nonzero()),

@@ -9,14 +9,23 @@ import gzip
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from nashduel_service.data.batch import Batch
 from nashduel_service.operations.common.columns import Column, Lists, to_frame
-from nashduel_service.ragged import Floats, Ints, Ragged, Segments, Texts, lengths_of
+from nashduel_service.ragged import (
+    Floats,
+    Ints,
+    Ragged,
+    Segments,
+    Texts,
+    coalesce,
+    is_none,
+    lengths_of,
+)
 from nashduel_service.report.text import abridge
 
 OPENING = 120
@@ -153,11 +162,11 @@ class Listing:
 
 def _prompt_texts(batch: Batch) -> dict[str, Column]:
     """A prompt is named by its id, or else its text, or else its place."""
-    texts, names = batch.prompt_texts, batch.ids
-    names = np.where(_missing(names), texts, names)
-    names[_missing(names)] = [f"prompts[{k}]" for k in batch.index[_missing(names)]]
+    texts = batch.prompt_texts
+    names = coalesce(batch.ids, texts)
+    names[is_none(names)] = [f"prompts[{k}]" for k in batch.index[is_none(names)]]
     openings = np.array(abridge(names.tolist(), OPENING), object)
-    whole, lengths = _whole(np.where(_missing(texts), names, texts), openings)
+    whole, lengths = _whole(coalesce(texts, names), openings)
     return {
         "name": openings,
         "text": whole,
@@ -168,14 +177,14 @@ def _prompt_texts(batch: Batch) -> dict[str, Column]:
 
 def _response_texts(batch: Batch) -> dict[str, Column]:
     """A response shows its text if that is known, and its model or name beside that."""
-    segments, names = batch.responses.segments, batch.responses.values
-    texts = np.where(_missing(said := batch.response_texts), names, said)
+    segments = batch.responses.segments
+    texts = coalesce(batch.response_texts, batch.responses.values)
     openings = texts.copy()
     for prompt in np.flatnonzero(segments.maximum(lengths_of(texts)) > OPENING):
         own = slice(segments.starts[prompt], segments.ends[prompt])
         openings[own] = abridge(texts[own].tolist(), OPENING)
     authors = np.where(batch.authors == texts, np.array(None), batch.authors)
-    authors[~_missing(authors)] = [name[:OPENING] for name in authors[~_missing(authors)]]
+    authors[~is_none(authors)] = [name[:OPENING] for name in authors[~is_none(authors)]]
     whole, lengths = _whole(texts, openings)
     shown = lengths_of(openings) + _CHARACTERS_OF_NUMBERS
     return {
@@ -196,10 +205,6 @@ def _whole(texts: Texts, openings: Texts) -> tuple[Texts, Ints]:
     long = lengths > LONGEST_TEXT
     whole[long] = [f"{text[:LONGEST_TEXT]}…" for text in whole[long]]
     return whole, lengths
-
-
-def _missing(texts: Texts) -> Any:
-    return texts == np.array(None)
 
 
 def _votes(batch: Batch, matrices: Ragged) -> dict[str, Column]:

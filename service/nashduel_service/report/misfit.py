@@ -55,10 +55,7 @@ class Sample:
 
 
 def _costs(batch: Batch) -> Ints:
-    costs = batch.sizes**2 + _COST_PER_PROMPT
-    for rows in filter(None, (batch.votes, *batch.ballots)):
-        costs += np.bincount(rows.prompt, minlength=len(batch))
-    return costs
+    return batch.cells_and_rows + _COST_PER_PROMPT
 
 
 class AnswerWithMisfit(NamedTuple):

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 import nashduel_service
-from nashduel_service import InputError, exporting, targets
+from nashduel_service import InputError, targets
 from nashduel_service.readers import partition
 
 FORMATS = ["dpo", "reward", "sft", "kto"]
@@ -131,7 +131,7 @@ def test_a_prompts_rows_depend_on_no_order_and_no_chunk(export, kind, monkeypatc
     votes = [x for number in range(12) for x in tournament(2 + number % 3, number, f"{number}?")]
     rows, _ = export(votes, kind, rows_per_prompt=7)
     monkeypatch.setattr(partition, "CHUNK_SIZE", 32)
-    monkeypatch.setattr(exporting, "_ROWS_AT_ONCE", 10)
+    monkeypatch.setattr("nashduel_service.exporting.tables._ROWS_AT_ONCE", 10)
     again, _ = export(votes[::-1], kind, rows_per_prompt=7)
     assert sorted(again, key=lambda x: x["prompt"]) == sorted(rows, key=lambda x: x["prompt"])
 

@@ -1,4 +1,4 @@
-"""An audit of models: is the policy faithful to a target, and the rewards to the votes?"""
+"""Audits a policy against its target, and a reward model against the votes."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -31,21 +31,21 @@ _MEANS = [name for name, field in DiversitySummary.model_fields.items() if field
 
 class Audited(NamedTuple):
     target: TargetPolicy
-    founded: Any
+    has_evidence: Any
     """Whether there are votes or rewards to base a target on."""
     diversity: Mapping[str, Any]
     reward_model: Mapping[str, Any]
 
 
 def solve(padded: PaddedBatch, options: DiversityOptions) -> Audited:
-    judged = padded.wins.any(axis=(1, 2))
+    compared = padded.wins.any(axis=(1, 2))
     target = objectives.target_policy(padded, options)
     # With neither votes nor rewards to go by, the target would be made up.
-    founded = judged | target.from_rewards | (padded.mask.sum(axis=1) == 1)
+    has_evidence = compared | target.from_rewards | (padded.mask.sum(axis=1) == 1)
     target = target._replace(
-        policy=np.where(founded[:, None], target.policy, np.nan),
-        log_policy=np.where(founded[:, None], target.log_policy, np.nan),
-        conventional=founded & target.conventional,
+        policy=np.where(has_evidence[:, None], target.policy, np.nan),
+        log_policy=np.where(has_evidence[:, None], target.log_policy, np.nan),
+        conventional=has_evidence & target.conventional,
     )
     policy, log_policy, mask = padded.policy, padded.vectors["policy"], padded.mask
     diversity = {
@@ -53,31 +53,30 @@ def solve(padded: PaddedBatch, options: DiversityOptions) -> Audited:
         # Counted from the logarithms, since mass that underflows is still mass.
         "support_size": (mask & (log_policy > -np.inf)).sum(axis=1),
         **padded.call(nd.diversity.distance, log_policy, target.log_policy, mask)._asdict(),
-        **_against_preferences(padded, target, options.tau or 0.0, judged),
+        **_against_preferences(padded, target, options.tau or 0.0, compared),
         "vendi": np.full(len(mask), np.nan),
     }
     if "embeddings" in padded.vectors:
         diversity["vendi"] = padded.call(
             nd.diversity.vendi, padded.vectors["embeddings"], policy, mask
         )
-    return Audited(target, founded, diversity, _reward_model(padded, judged))
+    return Audited(target, has_evidence, diversity, _reward_model(padded, compared))
 
 
 def solve_alone(padded: PaddedBatch, options: DiversityOptions) -> Audited:
     """What `solve` finds for samples with no target, without compiling its kernels."""
-    nothing, none = np.full(len(padded.mask), np.nan), np.zeros(len(padded.mask), int)
-    no_policy, no = np.full(padded.mask.shape, np.nan), none.astype(bool)
+    absent, zero = np.full(len(padded.mask), np.nan), np.zeros(len(padded.mask), int)
+    no_policy, no = np.full(padded.mask.shape, np.nan), zero.astype(bool)
     names = [*PolicyDiversity.model_fields, *nd.diversity.Distance._fields]
-    diversity = {name: none if name in _COUNTS else nothing for name in names}
-    diversity |= padded.call(
-        nd.diversity.spread, np.exp(padded.vectors["policy"]), padded.mask
-    )._asdict()
-    reward_model = {name: none if name in _COUNTS else nothing for name in RewardModel.model_fields}
+    diversity = {name: zero if name in _COUNTS else absent for name in names}
+    policy = np.exp(padded.vectors["policy"])
+    diversity |= padded.call(nd.diversity.spread, policy, padded.mask)._asdict()
+    reward_model = {name: zero if name in _COUNTS else absent for name in RewardModel.model_fields}
     return Audited(TargetPolicy(no_policy, no_policy, no, no, no), no, diversity, reward_model)
 
 
 def _against_preferences(
-    padded: PaddedBatch, target: TargetPolicy, tau: float, judged: Any
+    padded: PaddedBatch, target: TargetPolicy, tau: float, compared: Any
 ) -> dict[str, Any]:
     (p, observed), policy, mask = padded.estimated, padded.policy, padded.mask
     matching = padded.call(
@@ -98,13 +97,13 @@ def _against_preferences(
         "matching_divergence": matching.pop("divergence"),
         **matching,
         "collapse_rate": rate,
-        **{name: np.where(judged, values, np.nan) for name, values in in_the_game.items()},
+        **{name: np.where(compared, values, np.nan) for name, values in in_the_game.items()},
     }
 
 
-def _reward_model(padded: PaddedBatch, judged: Any) -> dict[str, Any]:
+def _reward_model(padded: PaddedBatch, compared: Any) -> dict[str, Any]:
     rewards = padded.vectors["rewards"]
-    audited = judged & ~np.isnan(rewards[:, 0])
+    audited = compared & ~np.isnan(rewards[:, 0])
     nothing = np.full(len(audited), np.nan)
     absent = nd.diversity.Audit(nothing, np.zeros(len(audited), int), nothing, nothing)  # type: ignore[arg-type]
     audit = (
@@ -136,7 +135,7 @@ def describe(audited: Audited, batch: Batch) -> Findings:
     totals = {
         **findings.totals,
         # An audit of a policy alone has no target, and nothing failed to converge.
-        "unconverged": ~audited.target.converged & audited.founded,
+        "unconverged": ~audited.target.converged & audited.has_evidence,
         **{name: measures[name] for name in _COUNTS},
         "agreed_halves": np.rint(2 * agreed).astype(int),
         "minority_retention": partial(_retention, measures["log_kept"], measures["log_wanted"]),
@@ -152,7 +151,7 @@ def _without_target(audited: Audited, batch: Batch, prompts: Flags) -> Audited:
         x: np.where(prompts, np.nan, audited.diversity[x]) for x in nd.diversity.Distance._fields
     }
     diversity = {**audited.diversity, **blank}
-    return Audited(target, audited.founded & ~prompts, diversity, audited.reward_model)
+    return Audited(target, audited.has_evidence & ~prompts, diversity, audited.reward_model)
 
 
 def mean_of(measure: Floats, prompts: slice) -> Mean:

@@ -64,6 +64,7 @@ class Budget(NamedTuple):
         return cls(options.max_pairs, options.calls_per_response)
 
     def pairs(self, distinct: Any) -> Any:
+        """The most pairs to ask about, among so many different texts."""
         most = np.minimum(
             distinct * (self.calls_per_response or distinct), self.max_pairs or np.inf
         )
@@ -118,9 +119,8 @@ class Classifier:
         # Every copy of a text takes the verdicts of the first.
         first = np.flatnonzero(sets.is_first)[sets.is_first.cumsum() - 1]
         cells = grid.rows.starts[first[grid.rows.owner]] + grid.responses.place[first[grid.column]]
-        chances = np.fmax(chances, chances[grid.mirror])[cells].clip(
-            _LEAST_CHANCE, 1 - _LEAST_CHANCE
-        )
+        chances = np.fmax(chances, chances[grid.mirror])[cells]
+        chances = chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         judged = np.log(chances / (1 - chances))
         copies = first[grid.rows.owner] == first[grid.column]
         return np.where(copies, CERTAIN, np.where(np.isnan(judged), odds, judged)), unjudged

@@ -24,7 +24,7 @@ from nashduel_service.operations.diversity.sets import (
     field_of,
     texts_are_samples,
 )
-from nashduel_service.ragged import Floats, Ints, Ragged, Segments, changes
+from nashduel_service.ragged import Floats, Ints, Ragged, Segments, changes, coalesce
 from nashduel_service.schemas.generations import (
     MOST_COLLAPSED_KEPT,
     CheckpointComparison,
@@ -43,14 +43,14 @@ _MOST_KEPT = 0.8
 _COUNTED = [name for name, field in Measures.model_fields.items() if field.annotation is int]
 
 
-class _Side(NamedTuple):
+class _MeasuredSets(NamedTuple):
     """One checkpoint's measured sets."""
 
     sets: TextSets
     measured: Measured
 
     @classmethod
-    def of(cls, engine: Engine, sets: TextSets, classifier: Classifier) -> "_Side":
+    def of(cls, engine: Engine, sets: TextSets, classifier: Classifier) -> "_MeasuredSets":
         if len(sets.rows):
             return cls(sets, measure(engine, sets, classifier))
         none = np.zeros(0, np.int64)
@@ -91,9 +91,13 @@ class Generations:
 
     def __init__(self, engine: Engine, batch: Batch, classifier: Classifier, audit: bool) -> None:
         self._batch, sets = batch, SetsToMeasure.of(batch, audit)
-        sides = [_Side.of(engine, x, classifier) for x in (sets.drawn, sets.baseline, sets.thinned)]
+        sides = [
+            _MeasuredSets.of(engine, x, classifier)
+            for x in (sets.drawn, sets.baseline, sets.thinned)
+        ]
         self._drawn, self._baseline, self._thinned = sides
         blank = dict.fromkeys(["count", *Measures.model_fields], np.full(len(batch), np.nan))
+        # By measure: of all the samples, and then of each checkpoint at equal numbers of samples.
         self._own, self._before = self._drawn.fill(blank), self._baseline.fill(blank)
         self._after = self._thinned.fill(self._own)
         if len(rows := np.flatnonzero(texts_are_samples(batch) & batch.has("embeddings"))):
@@ -149,18 +153,16 @@ class Generations:
         return totals | {"most_collapsed": self._most_collapsed(prompts, bool(has_baseline))}
 
     def _most_collapsed(self, prompts: slice, has_baseline: bool) -> list[CollapsedPrompt]:
-        def level(side: Mapping[str, Floats]) -> Floats:
+        def diversity(side: Mapping[str, Floats]) -> Floats:
             return np.sqrt(side["effective_classes"][prompts] * side["vendi"][prompts])
 
         if has_baseline:
-            kept = level(self._after) / level(self._before)
+            kept = diversity(self._after) / diversity(self._before)
         else:
             mostly_one = self._own["top_share"][prompts] > 0.5
-            kept = np.where(mostly_one, level(self._own) / self._own["count"][prompts], 1)
+            kept = np.where(mostly_one, diversity(self._own) / self._own["count"][prompts], 1)
         rows = np.flatnonzero(kept < _MOST_KEPT)
-        names = self._batch.prompt_keys[prompts][rows]
-        ids = self._batch.ids[prompts][rows]
-        names = np.where(ids == np.array(None), np.where(names == np.array(None), "", names), ids)
+        names = coalesce(self._batch.ids, self._batch.prompt_texts, "")[prompts][rows]
         rows = rows[np.lexsort((names, kept[rows]))[:MOST_COLLAPSED_KEPT]]
         return [self._collapsed(prompts.start + row, kept[row], has_baseline) for row in rows]
 
@@ -179,6 +181,7 @@ class Generations:
 
 
 def _partition(sets: TextSets, measured: Measured) -> Ints:
+    """Each sample's class, in the order given. Classes are numbered as they first appear."""
     groups = sets.texts.segments
     starts, leaders = groups.starts[groups.owner], np.empty(len(sets.given_at), np.int64)
     leaders[starts + sets.given_at] = starts + measured.representative

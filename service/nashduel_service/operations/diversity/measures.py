@@ -52,6 +52,7 @@ def _measure(engine: Engine, sets: TextSets, classifier: Classifier) -> Measured
             engine.call_batched(nd.diversity.similarity_vendi, matrices, None, chunk.mask)
             for matrices in chunk.vectors.values()
         ]
+        # `chunk.wins` holds the log-odds.
         return *engine.call_batched(_classes, chunk.wins, chunk.mask), *vendi
 
     similarities = {"words": shared.similarity} | ({} if cosines is None else {"encoder": cosines})
@@ -61,10 +62,10 @@ def _measure(engine: Engine, sets: TextSets, classifier: Classifier) -> Measured
     values = {
         "distinct": groups.count(sets.is_first),
         "classes": spread.support_size,
-        "effective_classes": _tidy(spread.effective_responses),
+        "effective_classes": _rounded(spread.effective_responses),
         "top_share": spread.top_mass,
-        "vendi": _tidy(vendi),
-        "embedding_vendi": _tidy(by_encoder[0]) if by_encoder else np.full(len(groups), np.nan),
+        "vendi": _rounded(vendi),
+        "embedding_vendi": _rounded(by_encoder[0]) if by_encoder else np.full(len(groups), np.nan),
         "distinct_ngrams": _distinct_ngrams(shared, groups),
         "self_bleu": _self_bleu(shared, groups),
         "words": _mean(shared.lengths, groups),
@@ -78,7 +79,7 @@ def vendi_of_embeddings(engine: Engine, batch: Batch) -> Floats:
     def solve(chunk: Chunk) -> Any:
         return engine.call_batched(nd.diversity.vendi, chunk.wins, None, chunk.mask)
 
-    return _tidy(engine.map_prompts(solve, batch.responses.segments, cosine_factors(batch), {}))
+    return _rounded(engine.map_prompts(solve, batch.responses.segments, cosine_factors(batch), {}))
 
 
 def _classes(log_odds: Array, mask: Array) -> tuple[Array, nd.diversity.Spread]:
@@ -87,7 +88,7 @@ def _classes(log_odds: Array, mask: Array) -> tuple[Array, nd.diversity.Spread]:
     return representative, nd.diversity.spread(sizes)
 
 
-def _tidy(effective_numbers: Floats) -> Floats:
+def _rounded(effective_numbers: Floats) -> Floats:
     """So that eight copies give 1 and eight unlike texts 8, in any shape of batch."""
     return effective_numbers.round(9)
 

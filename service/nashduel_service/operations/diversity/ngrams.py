@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 import nashduel as nd
 from nashduel_service.data.hashing import Hashes
-from nashduel_service.engine.buckets import WIDTHS, width_for
+from nashduel_service.engine.buckets import width_for, widths_for
 from nashduel_service.engine.engine import Engine
 from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.diversity.common_words import COMMON_WORDS, NEGATIONS
@@ -30,6 +30,7 @@ from nashduel_service.ragged import (
     Segments,
     Texts,
     changes,
+    equal_segments,
     lengths_of,
 )
 
@@ -95,7 +96,9 @@ def count_shared(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:
 
     for block, counted in zip(blocks, map_in_order(count, blocks, parallel), strict=True):
         own, cells = groups.elements(block), pairs.elements(block)
-        columns: zip[Any] = zip(found, (*[own] * 4, block, cells, cells), counted, strict=True)
+        # The fields of `Shared` have a row for each text, for each prompt, or for each pair.
+        rows = own, own, own, own, block, cells, cells
+        columns: zip[Any] = zip(found, rows, counted, strict=True)
         for whole, places, part in columns:
             whole[places] = part
     return found
@@ -109,12 +112,12 @@ def characters(texts: Ragged) -> Ints:
 
 def _blocks(sizes: Ints, counts: Ints) -> Iterator[Ints]:
     """Prompts of `sizes` characters and `counts` texts, in blocks that are padded to one width."""
-    widths = WIDTHS[WIDTHS.searchsorted(counts)]
+    widths = widths_for(counts)
     for width in np.unique(widths).tolist():
         prompts = np.flatnonzero(widths == width)
         load = np.maximum(sizes[prompts] / _BLOCK_CHARACTERS, width**2 / _BLOCK_CELLS)
-        firsts = np.flatnonzero(changes((load.cumsum() - load).astype(int)))
-        yield from np.split(prompts, firsts[1:])
+        for block in equal_segments((load.cumsum() - load).astype(int)).slices():
+            yield prompts[block]
 
 
 def _count_block(engine: Engine, prompts: Texts, texts: Ragged) -> Shared:

@@ -15,11 +15,20 @@ from nashduel_service.data.batch import Batch, RankingRows, Votes
 from nashduel_service.data.tally import Grid
 from nashduel_service.data.vectors import vector
 from nashduel_service.operations.common.columns import Columns, Lists
+from nashduel_service.operations.diversity.sets import texts_are_samples
 from nashduel_service.ragged import Flags, Floats, Ints, Ragged, Segments, spans
 from nashduel_service.schemas.prompts import POLICIES
 
 CLASSES = "classes"
 """A key of `Batch.numbers`, with one number for each prompt whose policy is its samples'."""
+
+
+def is_pooled(batch: Batch) -> Flags:
+    """Which prompts are audited by their classes."""
+    # Rewards beside preferences are an audit of the reward model, which needs each response.
+    has_preferences = batch.voted | batch.has("probabilities") | batch.for_judge
+    as_given = batch.has("policy_logprobs") | (batch.has("rewards") & has_preferences)
+    return texts_are_samples(batch) & ~as_given
 
 
 class ClassPooling:
@@ -54,7 +63,7 @@ def _pooled(batch: Batch, classes: Ints, audit: bool) -> Batch:
     names = Ragged(batch.responses.values[firsts], segments)
     numbers = {
         "counts": Ragged(sizes.astype(float), segments),
-        CLASSES: _marks(np.ones(len(batch), bool)),
+        CLASSES: Ragged.of_flags(np.ones(len(batch), bool)),
     }
     if not audit:
         return Batch(batch.index, batch.ids, names, None, (), numbers)
@@ -101,7 +110,9 @@ def _pooled_ballots(ranked: RankingRows, responses: Segments, classes: Ints) -> 
     ranked = ranked.take(~np.isnan(ranked.score))
     ranked = replace(ranked, response=classes[responses.starts[ranked.prompt] + ranked.response])
     keys = ranked.ballot * responses.lengths.max() + ranked.response
-    _, firsts, group, sizes = np.unique(keys, True, True, True)
+    _, firsts, group, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
     scores = np.bincount(group, ranked.score / sizes[group], len(sizes)).astype(float)
     return replace(ranked.take(firsts), score=scores).take(firsts.argsort())
 
@@ -125,10 +136,6 @@ def with_matched_counts(batch: Batch, matches: Ragged) -> Batch:
     has = sampled | batch.has("counts")
     numbers = {
         "counts": Ragged(counts[has[responses.owner]], Segments(batch.sizes * has)),
-        CLASSES: _marks(sampled | batch.has(CLASSES)),
+        CLASSES: Ragged.of_flags(sampled | batch.has(CLASSES)),
     }
     return replace(batch, numbers={**batch.numbers, **numbers})
-
-
-def _marks(prompts: Flags) -> Ragged:
-    return Ragged(np.ones(prompts.sum()), Segments(prompts.astype(np.int64)))

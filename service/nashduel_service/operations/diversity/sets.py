@@ -9,7 +9,16 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.hashing import checksums, mix
 from nashduel_service.judges.files import NAMES_AS_TEXTS
-from nashduel_service.ragged import Flags, Ints, Ragged, Segments, Texts, changes
+from nashduel_service.ragged import (
+    Flags,
+    Ints,
+    Ragged,
+    Segments,
+    Texts,
+    changes,
+    coalesce,
+    equal_segments,
+)
 
 
 class TextSets(NamedTuple):
@@ -29,8 +38,7 @@ class TextSets(NamedTuple):
         composed, groups = _composed(texts.values), texts.segments
         order = composed.argsort(kind="stable")
         order = order[groups.owner[order].argsort(kind="stable")]
-        prompts = batch.prompt_texts[rows]
-        prompts = _composed(np.where(prompts == np.array(None), "", prompts))
+        prompts = _composed(coalesce(batch.prompt_texts[rows], ""))
         return cls(rows, prompts, Ragged(composed[order], groups), groups.place[order])
 
     @property
@@ -47,9 +55,9 @@ class TextSets(NamedTuple):
         return TextSets(self.rows[sets], self.prompts[sets], self.texts.select(sets), given_at)
 
     def split(self, cells: int) -> Iterator["TextSets"]:
-        """Consecutive parts with about so many pairs of texts. There is at least one."""
-        firsts = np.flatnonzero(changes(Segments(self.counts**2).starts // cells))
-        return map(self.select, np.split(np.arange(len(self.rows)), firsts[1:]))
+        """Consecutive parts with about so many pairs of texts."""
+        for part in equal_segments(Segments(self.counts**2).starts // cells).slices():
+            yield self.select(np.arange(part.start, part.stop))
 
     def thinned(self, counts: Ints) -> "TextSets":
         """A random subset of each set, of these sizes, which depends only on the set's texts."""
@@ -58,8 +66,8 @@ class TextSets(NamedTuple):
             return self
         hashes = np.zeros(len(groups), np.uint64)
         np.add.at(hashes, groups.owner, mix(checksums(self.texts.values).astype(np.uint64)))
-        lots = mix(mix(hashes)[groups.owner] + groups.place.astype(np.uint64))
-        kept = np.sort(np.lexsort((lots, groups.owner))[groups.place < counts[groups.owner]])
+        random = mix(mix(hashes)[groups.owner] + groups.place.astype(np.uint64))
+        kept = np.sort(np.lexsort((random, groups.owner))[groups.place < counts[groups.owner]])
         texts = Ragged(self.texts.values[kept], Segments(counts))
         return self._replace(texts=texts, given_at=self.given_at[kept])
 
@@ -91,12 +99,16 @@ class SetsToMeasure(NamedTuple):
 
 
 def texts_are_samples(batch: Batch) -> Flags:
-    """Beside `counts` or a `policy`, and from a table of votes, `texts` are no draws."""
+    """Beside `counts` or a `policy`, and from a table of votes, `texts` are not samples."""
     return (
         batch.has_texts
         & ~batch.has("counts", "policy", NAMES_AS_TEXTS)
         & ~batch.has_text("samples")
     )
+
+
+def has_samples(batch: Batch) -> Flags:
+    return texts_are_samples(batch) | batch.has_text("samples")
 
 
 def samples_of(batch: Batch) -> Ragged:
@@ -116,8 +128,7 @@ def field_of(batch: Batch, name: str) -> Ragged:
 def _with_responses(batch: Batch, rows: Ints) -> Ragged:
     """A response with no text stands for its name."""
     chosen = batch.select(rows)
-    texts = chosen.response_texts
-    texts = np.where(texts == np.array(None), chosen.responses.values, texts)
+    texts = coalesce(chosen.response_texts, chosen.responses.values)
     return _joined(Ragged(texts, chosen.responses.segments), field_of(chosen, "samples"))
 
 
@@ -129,5 +140,5 @@ def _joined(first: Ragged, second: Ragged) -> Ragged:
 
 
 def _composed(texts: Texts) -> Texts:
-    """Files are read in this form, so requests must be too."""
+    """Unicode's composed form. Files are read in it, so requests must be too."""
     return np.array([normalize("NFC", text) for text in texts], np.object_)

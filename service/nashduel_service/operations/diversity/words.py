@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nashduel_service.data.hashing import Hashes, checksums, mix
-from nashduel_service.ragged import Flags, Ints, Segments
+from nashduel_service.ragged import Flags, Ints, Segments, lengths_of
 
 # A Han character is about a word. A letter of these other scripts is too common to tell texts
 # apart, so it is taken with those after it. The keys begin the characters' Unicode names.
@@ -56,7 +56,7 @@ def split_words(texts: Sequence[str]) -> Words:
     capitalised = initials > 0
     hashes[_option_letters(codes, starts, ends)] ^= np.uint64(_BASE)
 
-    offsets = Segments(np.fromiter(map(len, texts), np.int64, len(texts)) + 1).ends
+    offsets = Segments(lengths_of(texts) + 1).ends
     firsts = starts.searchsorted(np.append(0, offsets))
     lengths = np.diff(firsts)
     capitals = np.diff(np.flatnonzero(initials == _CAPITAL).searchsorted(firsts))

@@ -97,14 +97,14 @@ class Study:
         return spared
 
     @cached_property
-    def apart(self) -> Flags:
+    def groupless(self) -> Flags:
         """Who belongs in no group. A biased judge still sides with one."""
-        unlike = self.spared.any(axis=0) | self.ties_all | (self.status == "contrary")
-        apart: Flags = unlike | (self.flagged & self.table.counted)
-        return apart
+        unlike = self.spared.any(axis=0) | self.ties_habitually | (self.status == "contrary")
+        groupless: Flags = unlike | (self.flagged & self.table.counted)
+        return groupless
 
     @cached_property
-    def ties_all(self) -> Flags:
+    def ties_habitually(self) -> Flags:
         """Who ties nearly every pair, where the crowd does not."""
         rows, k = self.table.rows, len(self.flagged)
         pairs, decided = (np.bincount(rows.labeller, x, k) for x in (None, rows.share != 0.5))
@@ -115,12 +115,12 @@ class Study:
     @cached_property
     def members(self) -> Floats:
         """Shape (groups, labellers), in the fit's order. The chance that a person is in a group."""
-        fitted = self.fitted
-        members: Floats = fitted.crowd.membership[: fitted.groups]
-        return members * (self.table.counted & ~self.apart)
+        members: Floats = self.fitted.crowd.membership[: self.fitted.groups]
+        return members * (self.table.counted & ~self.groupless)
 
     @cached_property
     def by_size(self) -> Ints:
+        """The fit's groups, largest first, which is their order in the answer."""
         return np.argsort(-self.members.sum(axis=1), kind="stable")
 
     @cached_property
@@ -130,10 +130,9 @@ class Study:
         clear = chances.max(axis=0) >= _CLEARLY * chances.sum(axis=0)
         if len(chances) > 1:  # a group's size alone places nobody in it
             shares = self.fitted.crowd.shares[self.by_size]
-            clear &= _odds(chances.max(axis=0), chances.sum(axis=0)) > _LEAST_PLACING * _odds(
-                shares[chances.argmax(axis=0)], shares.sum()
-            )
-        follows = ~self.apart & ~(self.assessed.skill.faulty > 0.5)
+            prior = _odds(shares[chances.argmax(axis=0)], shares.sum())
+            clear &= _odds(chances.max(axis=0), chances.sum(axis=0)) > _LEAST_PLACING * prior
+        follows = ~self.groupless & ~(self.assessed.skill.faulty > 0.5)
         return np.where(clear & follows, chances.argmax(axis=0), -1)
 
     @cached_property
@@ -229,7 +228,7 @@ def _notes(study: Study, options: LabellersOptions) -> Iterator[str]:
         )
     yield from about(study.status == "contrary", "consistently against the rest, so not flagged.")
     yield from about(
-        study.ties_all,
+        study.ties_habitually,
         "tied nearly every pair, far more than the rest. No flag covers that, so check their work.",
     )
     if study.fitted.groups == options.max_groups:

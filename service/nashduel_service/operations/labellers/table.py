@@ -29,7 +29,7 @@ _LABELLER_SIZES = (2**8, 2**12, 2**14, 2**16, MAX_LABELLERS)
 _MAX_DOUBLINGS = 2
 
 
-class Rows(NamedTuple):
+class PairVotes(NamedTuple):
     """Votes on pairs, with rankings taken apart."""
 
     a: Ints
@@ -44,11 +44,17 @@ class Rows(NamedTuple):
     task: Ints
     """Where each row of a table has several labellers' votes, the row's number. Otherwise 0."""
 
-    def take(self, rows: Ints | Flags) -> "Rows":
-        return Rows._make(column[rows] for column in self)
+    @classmethod
+    def without_sides(
+        cls, a: Any, b: Any, labeller: Any, share: Any, ranked: int = 0
+    ) -> "PairVotes":
+        return cls(a, b, labeller, share, np.full(len(a), ranked), np.zeros(len(a), bool), 0 * a)
+
+    def take(self, rows: Ints | Flags) -> "PairVotes":
+        return PairVotes._make(column[rows] for column in self)
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+    def join(cls, parts: Sequence["PairVotes"]) -> "PairVotes":
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -64,7 +70,7 @@ class CrowdTable:
     """Of each response."""
     lengths: Floats
     """Of each response, or NaN."""
-    rows: Rows
+    rows: PairVotes
     anonymous: int
     """The prompts' votes on pairs that name no labeller, which are left out."""
     unmatched: int
@@ -89,10 +95,11 @@ class CrowdTable:
         weight = 3 / (np.maximum(ranked, 2) + 1)
         doublings = np.diff(np.log2(np.maximum(self.lengths, 1))[[b, a]], axis=0)[0]
         length = np.nan_to_num(doublings).clip(-_MAX_DOUBLINGS, _MAX_DOUBLINGS)
+        # A labeller's ranking, or their votes on one pair, are held out together.
         held_together = np.where(ranked > 0, self.prompt[a], _pair_key(a, b))
         hashes = mix(mix((held_together * MAX_LABELLERS + labeller).astype(np.uint64)) + seed)
-        indices = [x.astype(np.int32) for x in (a, b, labeller, hashes % kernels.PARTS)]
-        return kernels.Votes(*_padded(*indices[:3], share, weight, sided * 1.0, length, indices[3]))
+        *indices, part = (x.astype(np.int32) for x in (a, b, labeller, hashes % kernels.PARTS))
+        return kernels.Votes(*_padded(*indices, share, weight, sided * 1.0, length, part))
 
     def opinions(self, by_task: bool) -> tuple[kernels.Opinions, Ints]:
         """With `by_task`, a pair counts anew in each row of a table that has all labellers' votes.
@@ -117,9 +124,8 @@ class CrowdTable:
     def ballots(self) -> Ints:
         """Each labeller's votes and rankings."""
         pairs = np.maximum(self.rows.ranked * (self.rows.ranked - 1) // 2, 1)
-        return (
-            np.bincount(self.rows.labeller, 1 / pairs, len(self.labellers)).round().astype(np.int64)
-        )
+        ballots = np.bincount(self.rows.labeller, 1 / pairs, len(self.labellers))
+        return ballots.round().astype(np.int64)
 
 
 def crowd_table(
@@ -136,7 +142,7 @@ def crowd_table(
     Raises:
         InputError: If no vote names a labeller, no verdict matches, or the input is too large.
     """
-    names, rows = _rows(batch, unranked)
+    names, rows = _pair_votes(batch, unranked)
     anonymous = np.count_nonzero(rows.labeller < 0)
     rows, is_judge = rows.take(rows.labeller >= 0), _find_judges(names, judges)
     if is_judge[rows.labeller].all():
@@ -146,8 +152,8 @@ def crowd_table(
         )
     listed, unmatched = _responses(batch), 0
     if verdicts is not None:
-        models, theirs, unmatched = _match(verdicts, listed, unranked)
-        rows = Rows.join([rows, theirs._replace(labeller=theirs.labeller + len(names))])
+        models, theirs, unmatched = _match_verdicts(verdicts, listed, unranked)
+        rows = PairVotes.join([rows, theirs._replace(labeller=theirs.labeller + len(names))])
         names, is_judge = np.append(names, models), np.append(is_judge, [True] * len(models))
         _check_size(len(rows.a), MAX_VOTES, "votes on pairs")
 
@@ -160,7 +166,7 @@ def crowd_table(
     _check_size(len(voters), MAX_LABELLERS, "labellers")
     _check_size(len(listed), MAX_RESPONSES, "responses")
     order, prompts = listed["index"].to_numpy(), equal_segments(listed["prompt"].to_numpy())
-    response, labeller = _places(order, len(used)), _places(voters, len(names))
+    response, labeller = _new_numbers(order, len(used)), _new_numbers(voters, len(names))
     return CrowdTable(
         names[voters],
         is_judge[voters],
@@ -174,15 +180,15 @@ def crowd_table(
     )
 
 
-def _rows(batch: Batch, unranked: Unranked) -> tuple[Texts, Rows]:
+def _pair_votes(batch: Batch, unranked: Unranked) -> tuple[Texts, PairVotes]:
     """The labellers' names, and their votes on responses that are numbered across the prompts."""
     names, (voters, *rankers) = number_labellers(batch)
     segments = batch.responses.segments
     none = np.zeros(0, np.int64)
-    parts = [_unsided(none, none, none, np.zeros(0), 0)]
+    parts = [PairVotes.without_sides(none, none, none, np.zeros(0))]
     if votes := batch.votes:
         first = segments.starts[votes.prompt]
-        cast = _unsided(first + votes.a, first + votes.b, voters, votes.share, 0)
+        cast = PairVotes.without_sides(first + votes.a, first + votes.b, voters, votes.share)
         cast.sided[:] = batch.a_first
         if not (changes(votes.position) | changes(votes.prompt)).all():
             cast.task[:] = np.unique(votes.position, return_inverse=True)[1]
@@ -200,12 +206,8 @@ def _rows(batch: Batch, unranked: Unranked) -> tuple[Texts, Rows]:
             a, b = ((starts + side).ravel() for side in np.triu_indices(length, 1))
             share = np.add(score[a] >= score[b], score[a] > score[b], dtype=float) / 2
             labeller = who[lengths == length].repeat(len(a) // len(starts))
-            parts.append(_unsided(response[a], response[b], labeller, share, length))
-    return names, Rows.join(parts)
-
-
-def _unsided(a: Any, b: Any, labeller: Any, share: Any, ranked: int) -> Rows:
-    return Rows(a, b, labeller, share, np.full(len(a), ranked), np.zeros(len(a), bool), 0 * a)
+            parts.append(PairVotes.without_sides(response[a], response[b], labeller, share, length))
+    return names, PairVotes.join(parts)
 
 
 def _responses(batch: Batch) -> pl.DataFrame:
@@ -217,10 +219,12 @@ def _responses(batch: Batch) -> pl.DataFrame:
     return pl.DataFrame(columns).with_row_index()
 
 
-def _match(verdicts: Batch, listed: pl.DataFrame, unranked: Unranked) -> tuple[Texts, Rows, int]:
+def _match_verdicts(
+    verdicts: Batch, listed: pl.DataFrame, unranked: Unranked
+) -> tuple[Texts, PairVotes, int]:
     """The judges' names, their verdicts on the `listed` responses, and how many are on others."""
-    names, rows = _rows(verdicts, unranked)
-    rows = Rows.join([rows, _cells(verdicts)])
+    names, rows = _pair_votes(verdicts, unranked)
+    rows = PairVotes.join([rows, _verdicts_of_matrices(verdicts)])
     if (rows.labeller < 0).any():
         rows.labeller[rows.labeller < 0] = len(names)
         names = np.append(names, UNNAMED_JUDGE)
@@ -241,7 +245,7 @@ def _match(verdicts: Batch, listed: pl.DataFrame, unranked: Unranked) -> tuple[T
     return names, rows.take(matched), int(np.count_nonzero(~matched))
 
 
-def _cells(batch: Batch) -> Rows:
+def _verdicts_of_matrices(batch: Batch) -> PairVotes:
     """A verdict for each pair of the prompts that have a matrix."""
     prompts = batch.has("probabilities", "wins").nonzero()[0]
     response, part = batch.responses.segments.elements(prompts), batch.select(prompts)
@@ -249,7 +253,7 @@ def _cells(batch: Batch) -> Rows:
     total = wins + wins[grid.mirror]
     cells = ((total > 0) & (grid.rows.owner < grid.column)).nonzero()[0]
     a, b = response[grid.rows.owner[cells]], response[grid.column[cells]]
-    return _unsided(a, b, np.full(len(a), -1), wins[cells] / total[cells], 0)
+    return PairVotes.without_sides(a, b, np.full(len(a), -1), wins[cells] / total[cells])
 
 
 def _find_judges(names: Texts, judges: Sequence[str]) -> Flags:
@@ -270,7 +274,8 @@ def _check_size(count: int, limit: int, what: str) -> None:
         raise InputError(f"{excess}; give a sample of the prompts")
 
 
-def _places(order: Any, size: int) -> Ints:
+def _new_numbers(order: Any, size: int) -> Ints:
+    """For each old number, its place in `order`."""
     places = np.zeros(size, np.int64)
     places[order] = np.arange(len(order))
     return places
@@ -281,7 +286,7 @@ def _pair_key(a: Ints, b: Ints) -> Ints:
     return keys
 
 
-def _sorted(rows: Rows, keys: Ints) -> tuple[Rows, Segments, Segments]:
+def _sorted(rows: PairVotes, keys: Ints) -> tuple[PairVotes, Segments, Segments]:
     """The rows by key and labeller, the runs in which both are equal, and those of one key."""
     _, rank, counts = np.unique(keys, return_inverse=True, return_counts=True)
     keys = rank * MAX_LABELLERS + rows.labeller

@@ -1,11 +1,12 @@
 """The misfit test: are the data further from Bradley–Terry than sampling noise would put them?
 
 1. `observations` reads the prompts into counts and ballots, in a canonical order.
-2. `plan` chooses a null distribution for each prompt, within a budget of work.
-3. `nulls` simulates those distributions, or computes their moments.
+2. `choice` picks a null distribution for each prompt, within a budget of work.
+3. `nulls` and `chains` simulate those distributions, or compute their moments.
 4. `p_values` compares the data with them, for single prompts and for their sum.
 
-The test assumes independent votes and ballots, and ignores covariates. See `docs/misfit.md`.
+The test assumes independent votes and ballots, and ignores covariates.
+See `docs/reference/results.md`.
 """
 
 from collections.abc import Sequence
@@ -17,31 +18,20 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.common.answer import Answer, Part
-from nashduel_service.operations.misfit import nulls, p_values
+from nashduel_service.operations.misfit import chains, nulls, p_values
+from nashduel_service.operations.misfit.choice import choose_nulls
 from nashduel_service.operations.misfit.observations import Observations, read_prompts, read_table
 from nashduel_service.operations.misfit.p_values import MIN_DEVIATION, TRIPLES, PromptTests
-from nashduel_service.ragged import Flags, Floats, Segments
+from nashduel_service.ragged import Floats, Segments
 from nashduel_service.schemas.misfit import LEVEL, BesideNoise, Cumulants, MisfitOptions, MisfitTest
 from nashduel_service.schemas.options import Unranked
 
 RELATIVE_COST = 260
 """Of testing a prompt, in analyses of it."""
-MAX_REPLICATES, _MIN_REPLICATES = 199, 2
+MAX_REPLICATES = 199
 # The share of the significance level that goes to the test of too many cycles.
 # `MisfitTest.__add__` uses the same share.
 _CYCLES_SHARE = 0.1
-
-# A prompt gets a test of its own with this many votes per pair or, if it is large, per response.
-_MIN_VOTES_PER_PAIR = 10
-_MIN_VOTES_PER_RESPONSE = 20
-# Time budgets, in the estimated nanoseconds of `nulls.chain_cost`.
-_MAX_CHAIN_NS = 6e6  # one run of one prompt's chain
-_MAX_ONLY_CHAIN_NS = 2.4e7  # the same, if the prompt has no other null; leaves 40 replicates
-_MAX_REPLICATE_NS = 1.5e9  # one run of every pooled chain
-_MAX_TOTAL_NS = 1e9  # all replicates, unless that leaves fewer than the minimum
-_STATISTICS_NS = 2e4  # computing the statistics of one replicate of one prompt
-# The nulls for rankings are slightly biased, and the bias adds up over the pooled prompts.
-_MAX_RANKED_BY_CHAIN, _MAX_RANKED_BY_FIT = 10_000, 30
 
 
 class MisfitResult(NamedTuple):
@@ -52,21 +42,6 @@ class MisfitResult(NamedTuple):
     """The misspecification that noise alone would give."""
     p_value: Floats
     q_value: Floats
-
-
-class Plan(NamedTuple):
-    """Which null each prompt gets. The arrays are masks over the prompts."""
-
-    alone: Flags
-    """Tested on its own, against the fitted model."""
-    by_fit: Flags
-    """Tested on its own, and pooled with that same null."""
-    by_chain: Flags
-    """Pooled with a Markov chain's replicates."""
-    too_sparse: Flags
-    """Not tested: too large for a chain, with too few votes for a fit."""
-    replicates: int
-    """Of each chain."""
 
 
 def add_misfit(engine: Engine, batch: Batch, answer: Answer, options: MisfitOptions) -> Answer:
@@ -138,28 +113,6 @@ def without_sample_size() -> MisfitTest:
     return _summarise([], np.zeros(0), LEVEL, unsized=1)
 
 
-def plan(data: Observations, max_replicates: int) -> Plan:
-    """Choose the nulls. Prompts are in random order, so those that fit a budget are a sample."""
-    cost, ranked = nulls.chain_cost(data), data.ballots > 0
-    has_chain = cost <= _MAX_CHAIN_NS
-    listed = np.bincount(data.prompt_of_ballot, data.lengths, len(data))
-    votes_per_response = np.where(ranked, listed, 2 * data.votes) / data.sizes
-    # A fitted null's bias shrinks with the prompt's votes and adds up over the prompts, so this is
-    # how many such prompts can be pooled.
-    max_pooled = (data.votes_per_pair / _MIN_VOTES_PER_PAIR) ** 2
-    alone = (max_pooled >= 1) | (~has_chain & (votes_per_response >= _MIN_VOTES_PER_RESPONSE))
-    has_chain |= ranked & ~alone & (cost <= _MAX_ONLY_CHAIN_NS)
-    by_chain = has_chain & (max_pooled < len(data))
-    by_fit = alone & ~by_chain
-
-    by_fit &= ~ranked | ((by_fit & ranked).cumsum() <= max_pooled.clip(min=_MAX_RANKED_BY_FIT))
-    by_chain &= np.where(by_chain, cost, 0).cumsum() <= _MAX_REPLICATE_NS
-    by_chain &= (by_chain & ranked).cumsum() <= _MAX_RANKED_BY_CHAIN
-    affordable = int(_MAX_TOTAL_NS // max(1, (cost[by_chain] + _STATISTICS_NS).sum()))
-    replicates = max(_MIN_REPLICATES, min(affordable, max_replicates))
-    return Plan(alone, by_fit, by_chain, ~alone & ~has_chain, replicates)
-
-
 def _run_test(
     engine: Engine,
     data: Observations,
@@ -172,11 +125,11 @@ def _run_test(
     noise, p_alone, q_alone = per_prompt = np.full((3, len(data)), np.nan)
     if not len(data):
         return _summarise([], q_alone, rate, unsized), per_prompt
-    alone, by_fit, by_chain, too_sparse, replicates = plan(data, max_replicates)
-    ranked = data.ballots > 0
+    alone, by_fit, by_chain, too_sparse, replicates = choose_nulls(data, max_replicates)
 
     pooled, p_value = [], None
-    for group, null in (alone & ~ranked, nulls.fit_votes), (alone & ranked, nulls.fit_rankings):
+    by_form = (alone & ~data.ranked, nulls.fit_votes), (alone & data.ranked, nulls.fit_rankings)
+    for group, null in by_form:
         if group.any():
             tests = null(engine, data.where(group), rng)
             noise[group], p_alone[group] = tests.noise[:, 0], tests.p_value
@@ -188,7 +141,7 @@ def _run_test(
     triples = None
     if by_chain.any():
         sparse = data.where(by_chain)
-        table = nulls.run_chains(engine, sparse, replicates, rng)
+        table = chains.run_chains(engine, sparse, replicates, rng)
         pooled.append(p_values.from_chains(table, sparse.votes_per_pair))
         p_value = p_values.permutation_test(p_values.deviances(table, sparse.votes_per_pair), rng)
         triples = nulls.triples_of_equal_rewards(

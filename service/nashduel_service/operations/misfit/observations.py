@@ -16,6 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nashduel_service.data.batch import Batch, RankingRows, Votes
+from nashduel_service.data.hashing import Hashes
 from nashduel_service.data.tally import Grid, tally
 from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.ragged import (
@@ -29,8 +30,6 @@ from nashduel_service.ragged import (
     equal_segments,
 )
 from nashduel_service.schemas.options import Unranked
-
-Hashes = NDArray[np.uint64]
 
 _CELLS_PER_READ = 2**18
 _CELLS_PER_REPLICATE_BATCH = 2**20
@@ -83,6 +82,16 @@ class Observations:
         return Segments(self.ballots).owner
 
     @cached_property
+    def ranked(self) -> Flags:
+        """Which prompts have ballots, and not votes on pairs."""
+        return self.ballots > 0
+
+    @cached_property
+    def listed(self) -> Floats:
+        """Each prompt's places, over all of its ballots."""
+        return np.asarray(np.bincount(self.prompt_of_ballot, self.lengths, len(self)))
+
+    @cached_property
     def votes(self) -> Floats:
         """Each prompt's votes. A ballot is one vote on each of its pairs."""
         return self.total(self.wins)
@@ -103,7 +112,7 @@ class Observations:
             return cells.reshape(-1, self.sizes[0], self.sizes[0]).swapaxes(1, 2).ravel()
         return cells[Grid.of(self.responses).mirror]
 
-    def revoted(self, p: Floats | float, rng: np.random.Generator) -> Floats:
+    def redrawn_wins(self, p: Floats | float, rng: np.random.Generator) -> Floats:
         """`wins` with the decisive votes drawn again: the row wins each with probability `p`."""
         grid, decisive = Grid.of(self.responses), self.wins - self.ties / 2
         votes = (decisive + self.transposed(decisive)) * (grid.rows.owner < grid.column)
@@ -129,13 +138,12 @@ class Observations:
     def copies(self, count: int) -> Iterator[tuple[Observations, Ints]]:
         """`count` consecutive copies of each prompt, in batches, with each copy's original."""
         prompts = np.arange(len(self)).repeat(count)
-        ranked = np.bincount(self.prompt_of_ballot, self.lengths, len(self))
-        batch = (self.sizes**2 + ranked)[prompts].cumsum() // _CELLS_PER_REPLICATE_BATCH
-        for originals in np.split(prompts, np.diff(batch).nonzero()[0] + 1):
+        batch = (self.sizes**2 + self.listed)[prompts].cumsum() // _CELLS_PER_REPLICATE_BATCH
+        for rows in equal_segments(batch).slices():
             stop_if_abandoned()
-            yield self.select(originals), originals
+            yield self.select(prompts[rows]), prompts[rows]
 
-    def reranked(self, response: Ints) -> Observations:
+    def with_responses(self, response: Ints) -> Observations:
         """The same ballots, with other responses in their places."""
         ballot = self.places.owner
         rankings = RankingRows(
@@ -195,7 +203,8 @@ def _read(batch: Batch, unranked: Unranked) -> tuple[Observations, Flags, Flags]
     wins, ties, sized = counted.wins, np.zeros_like(counted.wins), ~batch.has("probabilities")
     if batch.votes:
         sized[_add_ties(ties, grid, batch.votes)] = False
-    ties += _implied_ties(wins - ties / 2) * _implied_ties(wins - ties / 2)[grid.mirror]
+    halves = _implied_ties(wins - ties / 2)
+    ties += halves * halves[grid.mirror]
     sized &= grid.matrices.count((wins - ties / 2) % 1 != 0) == 0
 
     # Sort the responses by their wins and losses. Names only break ties.

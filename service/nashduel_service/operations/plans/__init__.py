@@ -1,7 +1,7 @@
 """Plans the next votes to collect, for all prompts together.
 
 `allocation` chooses the pairs, `rows` gives them texts and, by `assignment`, sides and labellers,
-and `forecast` says what they will buy. Each step reads the prompts again, a chunk at a time.
+and `forecast` says what they will gain. Each step reads the prompts again, a chunk at a time.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,9 +22,7 @@ from nashduel_service.operations.common.operation import WholeOperation
 from nashduel_service.operations.plans.allocation import allocate
 from nashduel_service.operations.plans.cost import cost_of_plan
 from nashduel_service.operations.plans.evidence import Evidence, distinct
-from nashduel_service.operations.plans.forecast import (
-    expectations,
-)
+from nashduel_service.operations.plans.forecast import forecast_gains
 from nashduel_service.operations.plans.rows import plan_rows
 from nashduel_service.ragged import Ints, equal_segments
 from nashduel_service.schemas.plans import (
@@ -95,13 +93,13 @@ def make_plan(engine: Engine, options: PlanOptions, batches: Iterable[Batch]) ->
             own = engine.expecting(cells * _SECONDS_A_CELL) if is_bulk else engine
             yield Evidence.of(own, options, batch)
 
-    lots, sides, trials = np.random.default_rng(options.seed).spawn(3)
+    ties, sides, trials = np.random.default_rng(options.seed).spawn(3)
     with doing("Choosing the pairs"):
-        pairs, gains, chance = allocate(select, prompts, options.budget, lots.random(len(sizes)))
+        pairs, gains, chance = allocate(select, prompts, options.budget, ties.random(len(sizes)))
         chosen = _select(batches, np.unique(pairs.prompt))
         rows, most_repeats = plan_rows(chosen, pairs, gains, options.labellers, sides)
     with doing("Forecasting"):
-        expected = expectations(select, prompts, sizes[prompts], chance[prompts], pairs, trials)
+        expected = forecast_gains(select, prompts, sizes[prompts], chance[prompts], pairs, trials)
     counts = {"prompts": len(prompts), "planned_prompts": len(np.unique(pairs.prompt))}
     counts |= {"budget": options.budget, "votes": len(rows), "most_repeats": most_repeats}
     return PlannedVotes(rows, PlanSummary.model_validate(counts | expected))
@@ -126,14 +124,9 @@ def _select(batches: Iterable[Batch], wanted: Ints) -> Iterator[Batch]:
     for batch in batches:
         own = wanted[slice(*wanted.searchsorted([start, start + len(batch)]))] - start
         # Repeats are cut apart before they are copied, since a prompt may have a million votes.
-        for part in equal_segments(_weights(batch)[own].cumsum() // _CELLS_A_CHUNK).slices():
+        for part in equal_segments(batch.cells_and_rows[own].cumsum() // _CELLS_A_CHUNK).slices():
             yield batch.select(own[part])
         start += len(batch)
-
-
-def _weights(batch: Batch) -> Ints:
-    rows = filter(None, (batch.votes, *batch.ballots))
-    return sum((np.bincount(x.prompt, minlength=len(batch)) for x in rows), batch.sizes**2)
 
 
 def _keep_every_prompt(options: PlanOptions, prompts: Validated, dropped: list[str]) -> Validated:

@@ -1,7 +1,7 @@
 """Shares a budget among prompts: the votes with the largest gains win, wherever they are.
 
-Each round extends the plan of every prompt whose last vote still made the cut. Rounds double in
-length, so there are few of them, and about twice the budget is ever planned.
+Each round extends the plan of every prompt whose last vote is still among the best. Rounds double
+in length, so there are few of them, and about twice the budget is ever planned.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,8 +26,8 @@ Select = Callable[[Ints], Iterable[Evidence]]
 
 _STEPS_A_CALL = 64
 _NEXT_PAIRS = partial(planning.next_pairs, steps=_STEPS_A_CALL)
-# Equal gains go first to the prompt with the fewest planned votes, and then by lot.
-_FOR_FEWER_VOTES, _BY_LOT = 1e-3, 1e-9
+# Equal gains go first to the prompt with the fewest planned votes, and then at random.
+_FOR_FEWER_VOTES, _AT_RANDOM = 1e-3, 1e-9
 
 
 class Allocation(NamedTuple):
@@ -38,22 +38,23 @@ class Allocation(NamedTuple):
     """For each prompt's number, the chance today that its likeliest response is the best."""
 
 
-def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> Allocation:
+def allocate(select: Select, prompts: Ints, budget: int, tie_breaks: Floats) -> Allocation:
     """Choose the votes to collect.
 
     Args:
         select: Reads the prompts.
         prompts: The numbers of those to plan for, in ascending order.
         budget: The most votes.
-        lots: A random number in [0, 1) for each prompt's number.
+        tie_breaks: A random number in [0, 1) for each prompt's number.
     """
     pairs, gains = Pairs(*np.zeros((3, 0), np.int64)), np.zeros(0)
-    last, chance = np.full(len(lots), np.inf), np.ones(len(lots))
-    done = 0
+    # For each prompt: the gain of its last planned vote.
+    last, chance = np.full(len(tie_breaks), np.inf), np.ones(len(tie_breaks))
+    done = 0  # the votes planned so far for each prompt that is still being extended
     while len(prompts) and done < (most := min(budget, MAX_VOTES_A_PROMPT)):
         count = min(max(done, 2 * budget // len(prompts) - done, 2), most - done)
         parts: list[tuple[Any, ...]] = [(*pairs, gains)]
-        extend = partial(_extend, pairs, count, lots)
+        extend = partial(_extend, pairs, count, tie_breaks)
         for numbers, steps, leading in map_in_order(extend, select(prompts)):
             (a, b, gain), chance[numbers] = steps.T, leading
             gain *= 1 + _FOR_FEWER_VOTES / (1 + done + np.arange(count))[:, None]
@@ -66,32 +67,32 @@ def allocate(select: Select, prompts: Ints, budget: int, lots: Floats) -> Alloca
         best = np.sort(np.argsort(-gains, kind="stable")[:budget])
         best = best[columns[0][best].argsort(kind="stable")]
         pairs, gains, done = Pairs(*columns).take(best), gains[best], done + count
-        cut = gains.min() if len(gains) == budget else 0
+        least_gain = gains.min() if len(gains) == budget else 0
         planned = equal_segments(pairs.prompt)
         prompts = pairs.prompt[planned.starts[planned.lengths == done]]
-        prompts = prompts[last[prompts] > cut]
+        prompts = prompts[last[prompts] > least_gain]
     return Allocation(pairs, gains, chance)
 
 
 def _extend(
-    pairs: Pairs, count: int, lots: Floats, evidence: Evidence
+    pairs: Pairs, count: int, tie_breaks: Floats, evidence: Evidence
 ) -> tuple[Ints, Floats, Floats]:
     """The prompts' numbers, their next `count` votes as (a, b, gain), and their `chance`."""
     batch, labellers = evidence.batch, evidence.options.labellers
-    sizes, planned, lots = batch.sizes, pairs.of(batch.index), lots[batch.index]
+    sizes, planned, tie_breaks = batch.sizes, pairs.of(batch.index), tie_breaks[batch.index]
     capacity = np.full(sizes @ sizes, float(len(labellers or ()) or MAX_VOTES_A_PROMPT))
     if labellers:
         # The kernel reads only the cells with a < b.
         theirs = voters(batch).filter(pl.col("labeller").is_in(labellers))
         capacity -= np.bincount(theirs["cell"], minlength=len(capacity))
-    vectors = {"priority": _BY_LOT * _lots_of_responses(lots, batch.responses.segments)}
+    vectors = {"priority": _AT_RANDOM * _of_responses(tie_breaks, batch.responses.segments)}
     matrices = {"planned": planned.matrices(sizes), "capacity": capacity}
     return batch.index, *evidence.map(partial(_solve, evidence, count), None, vectors, matrices)
 
 
-def _lots_of_responses(lots: Floats, responses: Segments) -> Floats:
-    """Numbers that depend on a prompt's own lot, and not on how the input is cut into chunks."""
-    seeds = mix(bits(lots))[responses.owner] + responses.place.astype(np.uint64)
+def _of_responses(tie_breaks: Floats, responses: Segments) -> Floats:
+    """Numbers that depend on a prompt's own number, and not on how the input is cut into chunks."""
+    seeds = mix(bits(tie_breaks))[responses.owner] + responses.place.astype(np.uint64)
     return np.asarray(mix(seeds) / 2.0**64)
 
 

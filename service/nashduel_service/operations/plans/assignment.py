@@ -26,9 +26,10 @@ def swap_sides(
     edges: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for pair, x, y in zip(odd.tolist(), a[odd].tolist(), b[odd].tolist(), strict=True):
         edges[x][y] = edges[y][x] = pair
+    # Those pairs are the edges of a graph, which is cut into trails, each directed from one end.
     # Along a trail, every response but the two ends is first as often as it is second. Trails from
     # responses of odd degree come first, so that none is an end twice.
-    ahead, lots = Counter[Hashable](), iter((rng.random(len(odd)) - 0.5).tolist())
+    ahead, tie_breaks = Counter[Hashable](), iter((rng.random(len(odd)) - 0.5).tolist())
     for parity in (1, 0):
         for start, onward in edges.items():
             while onward and len(onward) % 2 == parity:
@@ -38,7 +39,7 @@ def swap_sides(
                     del edges[following][end]
                     trail.append((pair, end))
                     end = following
-                backwards = ahead[names[start]] + next(lots) > ahead[names[end]]
+                backwards = ahead[names[start]] + next(tie_breaks) > ahead[names[end]]
                 ahead[names[start]] += -1 if backwards else 1
                 ahead[names[end]] += 1 if backwards else -1
                 for pair, first in trail:
@@ -46,7 +47,7 @@ def swap_sides(
     return np.asarray(starts_swapped[repeats.owner] ^ (repeats.place % 2 == 1))
 
 
-def share_out(repeats: Segments, people: int, excluded: Sequence[Collection[int]]) -> Ints:
+def assign_people(repeats: Segments, people: int, excluded: Sequence[Collection[int]]) -> Ints:
     """A person for each vote: whoever has waited longest, and has not had that pair.
 
     Args:

@@ -5,7 +5,7 @@ import numpy as np
 from nashduel_service.data.batch import Batch
 from nashduel_service.data.budget import Cost, json_bytes
 from nashduel_service.data.labellers import number_labellers
-from nashduel_service.engine.buckets import WIDTHS
+from nashduel_service.engine.buckets import widths_for
 from nashduel_service.operations.plans.forecast import FEWEST_TRIALS, TRIAL_CELLS
 from nashduel_service.ragged import Ints, equal_segments
 from nashduel_service.schemas.options import refuse
@@ -18,7 +18,7 @@ _BYTES_A_VOTE, _BYTES_A_NAME = 48, 16
 
 def cost_of_plan(options: PlanOptions, batch: Batch, limits: Limits) -> Cost:
     """The work is a few posteriors, a step for each vote, and the forecast's trials."""
-    cells = WIDTHS[WIDTHS.searchsorted(batch.sizes)] ** 2
+    cells = widths_for(batch.sizes) ** 2
     widest = int(cells.max(initial=0))
     votes = min(options.budget, MAX_VOTES_A_PROMPT * len(cells))
     trials = max(TRIAL_CELLS, FEWEST_TRIALS * widest)

@@ -1,16 +1,18 @@
-"""What planned votes are expected to buy, by simulation.
+"""What planned votes are expected to gain, by simulation.
 
 Each trial draws a prompt's true preferences from the posterior, casts the votes by them, and
 estimates again as `targets` will. The forecast is therefore as right as the posterior is.
 """
 
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import nashduel as nd
 from nashduel import planning
+from nashduel_service.data.batch import Batch
 from nashduel_service.engine.compute import Chunk, PerPair
 from nashduel_service.operations.plans.allocation import Select
 from nashduel_service.operations.plans.evidence import Evidence, Pairs, distinct
@@ -22,7 +24,7 @@ TRIAL_CELLS = 2**17
 """The matrix cells of all trials, unless that leaves too few or the input is far larger."""
 FEWEST_TRIALS, _MOST_TRIALS = 16, 1024
 # With so many votes a pair, the posterior's target is that of the preferences themselves.
-_CENSUS = 1e4
+_MANY_VOTES = 1e4
 
 
 class _Estimate(NamedTuple):
@@ -31,7 +33,7 @@ class _Estimate(NamedTuple):
     target: Floats
 
 
-def expectations(
+def forecast_gains(
     select: Select,
     prompts: Ints,
     sizes: Ints,
@@ -54,6 +56,7 @@ def expectations(
     planned, share = np.unique(pairs.prompt), len(pairs.prompt) / len(prompts)
     # With fewer votes than prompts, random votes reach that share of the prompts, with one each.
     start, at_random = _simulate(select, _sample(prompts, trials, rng), max(share, 1), rng)
+    # The three measures, here and below: clear winners, right winners, and the target's error.
     now = np.array([np.mean(chance >= CLEAR_WINNER), chance.mean(), start[2]])
     change = np.zeros(3)
     if len(planned):
@@ -88,29 +91,34 @@ def _simulate(
     # Each trial has a generator of its own, so that it does not matter which chunk it is in.
     generators = iter(rng.spawn(len(sample)))
     for evidence in select(sample):
-        numbers = evidence.batch.index
-        own = [next(generators) for _ in numbers]
-        sizes, responses = evidence.batch.sizes, evidence.batch.responses.segments
+        own = list(islice(generators, len(evidence.batch)))
+        sizes = evidence.batch.sizes
         noise = np.concatenate([x.standard_normal(n * n) for x, n in zip(own, sizes, strict=True)])
         before, truth = evidence.map(partial(_draw, evidence), matrices={"noise": noise})
-        target = evidence.map(_estimate, truth * _CENSUS).target
-        planned = _planned(votes, numbers, sizes) if isinstance(votes, Pairs) else None
-        wins, askable = evidence.wins.copy(), distinct(evidence.batch)
-        for x, cells, places in zip(
-            own, Segments(sizes**2).slices(), responses.slices(), strict=True
-        ):
-            upper = np.triu(np.outer(askable[places], askable[places]), 1)
-            if planned is None:
-                assert not isinstance(votes, Pairs)
-                counts = x.multinomial(int(votes + x.random()), upper.ravel() / upper.sum())
-            else:
-                counts = (planned[cells] * upper.ravel()).astype(np.int64)
-            won = x.binomial(counts, truth[cells])
-            wins[cells] += won + (counts - won).reshape(upper.shape).T.ravel()
+        target = evidence.map(_estimate, truth * _MANY_VOTES).target
+        wins = evidence.wins + _cast_votes(evidence.batch, votes, truth, own)
         for total, found in zip(totals, (before, evidence.map(_estimate, wins)), strict=True):
             error = np.abs(found.target - target).sum() / 2
             total += np.count_nonzero(found.chance >= CLEAR_WINNER), found.chance.sum(), error
     return totals[0] / len(sample), totals[1] / len(sample)
+
+
+def _cast_votes(
+    batch: Batch, votes: Pairs | float, truth: Floats, generators: list[np.random.Generator]
+) -> Floats:
+    """The wins that `votes` add to each prompt's matrix, if `truth` is its preferences."""
+    planned = _planned(votes, batch.index, batch.sizes) if isinstance(votes, Pairs) else votes
+    wins, askable = np.zeros(len(truth)), distinct(batch)
+    matrices, responses = Segments(batch.sizes**2).slices(), batch.responses.segments.slices()
+    for rng, cells, own in zip(generators, matrices, responses, strict=True):
+        upper = np.triu(np.outer(askable[own], askable[own]), 1)
+        if isinstance(planned, np.ndarray):
+            counts = (planned[cells] * upper.ravel()).astype(np.int64)
+        else:
+            counts = rng.multinomial(int(planned + rng.random()), upper.ravel() / upper.sum())
+        won = rng.binomial(counts, truth[cells])
+        wins[cells] = won + (counts - won).reshape(upper.shape).T.ravel()
+    return wins
 
 
 def _planned(votes: Pairs, prompts: Ints, sizes: Ints) -> Floats:

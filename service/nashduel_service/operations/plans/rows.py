@@ -60,9 +60,9 @@ def _people(repeats: Segments, voted: pl.Series, labellers: list[str] | None) ->
         excluded = [
             {*map(numbers.__getitem__, names)} if names else () for names in voted.to_list()
         ]
-        who = assignment.share_out(repeats, len(labellers), excluded)
+        who = assignment.assign_people(repeats, len(labellers), excluded)
         return pl.DataFrame({"labeller": pl.Series(labellers).gather(who)})
-    batch = assignment.share_out(repeats, repeats.lengths.max(initial=0), [()] * len(repeats))
+    batch = assignment.assign_people(repeats, repeats.lengths.max(initial=0), [()] * len(repeats))
     people = pl.DataFrame({"batch": batch + 1})
     return people.with_columns(exclude=voted.gather(repeats.owner)) if voted.count() else people
 
