@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import nashduel_service as service
 from crowds import BAD, Crowd
 from nashduel_service import InputError
+from nashduel_service.report.findings.labellers import of_crowd
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MINORITY = {"bea", "fay", "ida", "mia"}
@@ -248,3 +249,14 @@ def test_too_many_pairs_are_refused_before_they_are_listed(client, endpoint, mon
     answer = client.post(f"/v1/{endpoint}", json={"prompts": [prompt], **options})
     assert answer.status_code == 422
     assert "1,980,000 votes on pairs" in answer.json()["detail"]
+
+
+def test_a_shared_taste_for_length_is_reported_as_a_split(example):
+    answer = service.labellers(example.with_name("crowd.csv"))
+    answer.groups = answer.groups[:1]
+    assert of_crowd(answer).verdict == "No split shows, and 2 of 16 are flagged."
+    for labeller in answer.labellers[-4:]:
+        labeller.spared, labeller.length_bias = ["length_bias"], -1.5
+    found = of_crowd(answer)
+    assert found.verdict.startswith("They split by the length that they prefer")
+    assert "4 favour shorter texts" in found.reasons[1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.columns import to_frame
-from nashduel_service.report.findings.samples import changes, means, of_samples
+from nashduel_service.report.findings.samples import changes, means, of_audit, of_samples
 from nashduel_service.report.page import Origin, render
 from nashduel_service.schemas.diversity import DiversitySummary
 
@@ -52,6 +52,7 @@ def generations_page(summary: DiversitySummary, counts: AnswerCounts, origin: Or
         steps=(),
         summary=summary,
         samples=samples,
+        audit=of_audit(summary),
         changes=rows,
         reach=max(ceil(10 * reach) / 10, 0.1),
         means=means(samples),

@@ -131,3 +131,13 @@ def test_an_audit_says_what_its_target_comes_from(nashduel, example):
     out = nashduel("diversity", example, "--responses", example.with_name("responses.csv")).out
     assert out.startswith("The policy keeps 30% of the share")
     assert "These come from the given rewards." in " ".join(out.split())
+
+
+def test_a_collapse_onto_the_wrong_answer_is_not_reported_as_kept(nashduel, save):
+    """All samples say tea. Where tea is the minority, that offsets the loss on the other prompt."""
+    prompts = save("prompt,a,b,a_wins,b_wins\nAm?,tea,gin,550,450\nPm?,tea,gin,450,550\n")
+    samples = save("prompt,response\n" + "Am?,tea\nPm?,tea\n" * 4, "samples.csv")
+    out = " ".join(nashduel("diversity", prompts, "--samples", samples).out.split())
+    assert out.startswith("To match the target, 50% of the samples would have to change.")
+    assert "Do not rely on the minority retention of 111%" in out
+    assert "collapsed on" not in out

@@ -6,11 +6,9 @@ from typing import Any
 from rich.console import Group
 
 from nashduel_service.cli.render.reading import vote_rows
-from nashduel_service.cli.render.steps import Invocation, after_analysis
+from nashduel_service.cli.render.steps import Run, after_analysis
 from nashduel_service.cli.render.text import Paragraphs, finding, heading, largest, printable, table
 from nashduel_service.errors import shorten
-from nashduel_service.operations.common.answer import Answer
-from nashduel_service.readers.sources import Source
 from nashduel_service.report import rows
 from nashduel_service.report.findings.analysis import of_analysis
 from nashduel_service.report.text import abridge, counted, nats
@@ -25,12 +23,10 @@ _MAY_BE_CHANCE = (
 )
 
 
-def analysis(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, AnalyzeSummary)
-    yield from finding(of_analysis(summary), after_analysis(answer, source, ran))
+def analysis(summary: AnalyzeSummary, run: Run) -> Paragraphs:
+    yield from finding(of_analysis(summary), after_analysis(summary, run))
     if summary.prompts == 1 and not summary.failed:
-        yield table(_one_prompt(answer.results.row(0, named=True)), "left", "left")
+        yield table(_one_prompt(run.answer.results.row(0, named=True)), "left", "left")
     yield from prompt_counts(summary)
     if summary.uncertainty:
         yield from how_sure(summary.uncertainty)
@@ -49,7 +45,7 @@ def analysis(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
         title = heading("The prompts with the most misfit, in nats")
         yield Group(title, table(worst, "left", "right"), _MAY_BE_CHANCE)
     if summary.votes:
-        yield table(vote_rows(summary.votes, source), "left", "right", "right")
+        yield table(vote_rows(summary.votes, run.source), "left", "right", "right")
 
 
 def prompt_counts(summary: TournamentSummary) -> Paragraphs:

@@ -1,17 +1,13 @@
 """The diversity of a checkpoint's samples, and the audit of a policy against its target."""
 
-from collections.abc import Iterator
-
 from rich.console import Group
 from rich.text import Text
 
 from nashduel_service.cli.render.reading import about_target
-from nashduel_service.cli.render.steps import Invocation
+from nashduel_service.cli.render.steps import Run
 from nashduel_service.cli.render.text import Paragraphs, heading, table
-from nashduel_service.operations.common.answer import Answer
-from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import samples as words
-from nashduel_service.report.text import counted, interval, percent, readable
+from nashduel_service.report.text import counted, interval, readable
 from nashduel_service.schemas.diversity import DiversitySummary
 from nashduel_service.schemas.generations import (
     DECISIVE,
@@ -28,7 +24,7 @@ _AUDIT = {
     "vendi": ("Vendi score", "1 is one meaning"),
     "kl": ("KL divergence to the target", "0 is on target"),
     "total_variation": ("Total variation to the target", "0 is on target"),
-    "minority_retention": ("Minority retention", "1 is on target"),
+    "minority_retention": ("Minority retention", "0 is no minority"),
     "matching_divergence": ("Matching divergence", "0 splits as the votes do"),
     "win_rate": ("Win rate against the reference", "0.5 is no better"),
     "exploitability": ("Exploitability", "0 is a Nash policy"),
@@ -36,28 +32,21 @@ _AUDIT = {
 }
 
 
-def diversity(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, DiversitySummary)
+def diversity(summary: DiversitySummary, run: Run) -> Paragraphs:
     samples = summary.samples
     # With no target to hold samples to, the audit would only repeat their own measures.
     audited = not samples or samples.prompts < summary.prompts or summary.total_variation.prompts
-    audit = list(_audit(summary, ran.option("objective", source))) if audited else []
+    audit = list(_audit(summary, run.option("objective"))) if audited else []
     own = list(_samples(summary, samples)) if samples else []
     yield from own + audit if summary.verdict else audit + own
 
 
 def _audit(summary: DiversitySummary, objective: str | None) -> Paragraphs:
-    found = " ".join(_audit_findings(summary)) or f"Audited {counted(summary.prompts, 'prompt')}."
-    yield heading(found)
-    reasons = [about_target(summary, objective)] * bool(summary.total_variation.prompts)
-    if summary.pairs:
-        reasons.append(
-            "A pair has collapsed if its preference lies between 25% and 75%, and yet the policy "
-            f"gives one side over 99%. The preference lies there on {summary.contested_pairs:,} "
-            f"of {counted(summary.pairs, 'pair')}."
-        )
-    if reasons:
+    found, cautions = words.of_audit(summary)
+    yield heading(" ".join(found) or f"Audited {counted(summary.prompts, 'prompt')}.")
+    if reasons := cautions + [about_target(summary, objective)] * bool(
+        summary.total_variation.prompts
+    ):
         yield Group(*reasons)
     rows = []
     for name, (label, meaning) in _AUDIT.items():
@@ -69,19 +58,6 @@ def _audit(summary: DiversitySummary, objective: str | None) -> Paragraphs:
             rows.append((label, "∞", f"{mean.prompts + mean.infinite:,}", meaning))
     if rows:
         yield table([("", "Mean", "Prompts", ""), *rows], "left", "right", "right", "left")
-
-
-def _audit_findings(summary: DiversitySummary) -> Iterator[str]:
-    if (kept := summary.minority_retention.mean) is not None:
-        keep = "The samples keep" if summary.samples else "The policy keeps"
-        yield f"{keep} {percent(kept)} of the share that the target gives to minority answers."
-    if summary.collapse_rate is not None:
-        yield (
-            f"The policy collapsed on {summary.collapsed_pairs:,} of "
-            f"{counted(summary.pairs, 'compared pair')} ({summary.collapse_rate:.1%})."
-        )
-    if summary.agreement is not None:
-        yield f"The rewards agree with the majority vote on {summary.agreement:.1%} of pairs."
 
 
 def _samples(summary: DiversitySummary, samples: SamplesSummary) -> Paragraphs:

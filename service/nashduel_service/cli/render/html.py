@@ -7,7 +7,7 @@ from typing import Any
 
 from nashduel_service.activity import doing
 from nashduel_service.cli.render.reading import notes, vote_rows
-from nashduel_service.cli.render.steps import Invocation, after_analysis
+from nashduel_service.cli.render.steps import Invocation, Run, after_analysis
 from nashduel_service.cli.render.text import printable
 from nashduel_service.destination import check_destination, draft_of
 from nashduel_service.engine.engine import Engine
@@ -21,7 +21,7 @@ from nashduel_service.report.digest import Digest
 from nashduel_service.report.generations import AnswerCounts, generations_page
 from nashduel_service.report.misfit import with_misfit
 from nashduel_service.report.page import Origin
-from nashduel_service.schemas.analysis import AnalyzeOptions
+from nashduel_service.schemas.analysis import AnalyzeOptions, AnalyzeSummary
 from nashduel_service.schemas.diversity import DiversitySummary
 
 
@@ -62,10 +62,11 @@ class AnalysisReport(ReportFile):
         options = AnalyzeOptions.parse({**source.options, **given})
         with doing("Testing the misfit"):
             tested = with_misfit(engine, answer, self._digest.sample, options)
-        votes = getattr(answer.summary, "votes", None)
-        rows = list(vote_rows(votes, source)) if votes else []
-        origin = self.origin(*notes(answer.summary, answer.faults, source), *_describe(options))
-        steps = after_analysis(tested.answer, source, replace(ran, for_page=True))
+        summary = tested.answer.summary
+        assert isinstance(summary, AnalyzeSummary)
+        rows = list(vote_rows(summary.votes, source)) if summary.votes else []
+        origin = self.origin(*notes(summary, answer.faults, source), *_describe(options))
+        steps = after_analysis(summary, Run(tested.answer, source, replace(ran, for_page=True)))
         self.write(analysis_page(tested, self._digest, rows, origin, steps))
         return tested.answer
 

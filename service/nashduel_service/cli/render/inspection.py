@@ -46,7 +46,7 @@ def _paragraphs(found: Inspection, commands: Sequence[str]) -> Paragraphs:
         yield Group(heading("First rows"), table(map(_cell, row) for row in rows))
     if found.values:
         values = table(map(_cell, [name, *values]) for name, values in found.values.items())
-        yield Group(heading("The columns, and their first values"), values)
+        yield Group(heading("Each column's first different values (these are not rows)"), values)
     if commands:
         title = "If it says what the file means, run" + " one of" * (len(commands) > 1)
         yield Group(heading(title), lines(*(f"  {command}" for command in commands)))

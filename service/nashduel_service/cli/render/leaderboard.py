@@ -5,13 +5,13 @@ from itertools import groupby
 from operator import attrgetter
 
 from rich.console import Group
-from rich.table import Table
 
 from nashduel_service.cli.render.reading import about_dropped, how_read
 from nashduel_service.cli.render.steps import Invocation, after_leaderboard
 from nashduel_service.cli.render.text import (
     Paragraphs,
     finding,
+    headed_table,
     heading,
     plain_console,
     printable,
@@ -31,7 +31,10 @@ _NAME_LENGTH = 60
 
 
 def show_leaderboard(board: Leaderboard, source: Source, ran: Invocation) -> None:
-    show(_paragraphs(board, source, ran), [*board.fit.notes, *how_ranked(board, source)])
+    show(
+        _paragraphs(board, source, ran),
+        [*board.fit.notes, *how_ranked(board, source), *ran.wrote()],
+    )
 
 
 def _paragraphs(board: Leaderboard, source: Source, ran: Invocation) -> Paragraphs:
@@ -42,26 +45,14 @@ def _paragraphs(board: Leaderboard, source: Source, ran: Invocation) -> Paragrap
     # On a screen, a long table would push the finding out of sight.
     shown = board.items[: leading_rows(board.items)] if plain_console().is_terminal else board.items
     for component, items in groupby(shown, attrgetter("component")):
-        rated = _table(_ITEM_HEADERS, [_item(x, labels[x.name]) for x in items])
+        rated = headed_table(_ITEM_HEADERS, (_item(x, labels[x.name]) for x in items), {"Name"}, 1)
         yield Group(heading(f"Component {component}"), rated) if board.fit.components > 1 else rated
     if rest := len(board.items) - len(shown):
         yield f"{counted(rest, 'more item')}: add -o FILE, or pipe this into less."
     if coefficients := [*board.covariates, *filter(None, [board.fit.log_tie])]:
-        yield _table(_COEFFICIENT_HEADERS, list(map(_coefficient, coefficients)))
+        yield headed_table(_COEFFICIENT_HEADERS, map(_coefficient, coefficients), {"Name"}, 1)
     if board.items:
         yield f"{RANGE_KEY} {LOTTERY_KEY}"
-
-
-def _table(headers: tuple[str, ...], rows: list[tuple[str, ...]]) -> Table:
-    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
-    for header in headers:
-        if header == "Name":
-            table.add_column(header, overflow="fold")
-        else:
-            table.add_column(header, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*row)
-    return table
 
 
 def _item(item: Item, label: str) -> tuple[str, ...]:
@@ -70,7 +61,7 @@ def _item(item: Item, label: str) -> tuple[str, ...]:
 
 
 def _coefficient(found: Coefficient) -> tuple[str, ...]:
-    name = printable(shorten(found.name))
+    name = shorten(found.name)
     if found.stderr is None or found.coefficient is None:
         return name, "undetermined", "", ""
     ends = interval(found.lower, found.upper, ".3g")

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Group
 
 from nashduel_service.cli.render import analysis, diversity, steps
 from nashduel_service.cli.render.reading import about_prior, about_target, notes
-from nashduel_service.cli.render.steps import Invocation
+from nashduel_service.cli.render.steps import Invocation, Run
 from nashduel_service.cli.render.text import (
     Paragraphs,
     heading,
@@ -33,6 +33,7 @@ from nashduel_service.schemas.analysis import (
     PreferenceSummary,
     TournamentSummary,
 )
+from nashduel_service.schemas.results import Summary
 
 Result = Mapping[str, Any]
 
@@ -46,51 +47,41 @@ _TRAINER_SETTINGS = {
 
 
 def show_answer(operation: str, answer: Answer, source: Source, ran: Invocation) -> None:
-    paragraphs = _SUMMARIES.get(operation, _totals)(answer, source, ran)
-    saved = "To save every prompt's result, add -o FILE."
-    if output := ran.flags["output"]:
-        saved = f"Wrote {output}."
-    show(
-        [*paragraphs, *about_prior(answer.summary)],
-        [*notes(answer.summary, answer.faults, source), saved],
-    )
-
-
-def _tournaments(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
     summary = answer.summary
-    assert isinstance(summary, TournamentSummary)
+    paragraphs = _SUMMARIES.get(operation, _totals)(summary, Run(answer, source, ran))
+    saved = ran.wrote("To save every prompt's result, add -o FILE.")
+    show([*paragraphs, *about_prior(summary)], [*notes(summary, answer.faults, source), *saved])
+
+
+def _tournaments(summary: TournamentSummary, run: Run) -> Paragraphs:
     yield _opening(
-        f"Found a winner in {summary.with_winner:,} of {_prompts(answer)}, and a cycle in "
-        f"{summary.with_cycle:,}.",
+        f"Found a winner in {summary.with_winner:,} of {counted(summary.prompts, 'prompt')}, "
+        f"and a cycle in {summary.with_cycle:,}.",
         "A winner beats every other response in the votes as cast.",
         about_cycles(summary),
     )
     if summary.with_cycle:
         why = "Few votes give cycles by chance. Test whether they rule out a reward model."
-        yield from next_steps(steps.misfit_test(ran, why))
+        yield from next_steps(steps.misfit_test(run.ran, why))
     yield from analysis.prompt_counts(summary)
 
 
-def _nash(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, NashSummary)
+def _nash(summary: NashSummary, run: Run) -> Paragraphs:
     meaning = "It is the mixture of responses that no response beats on average"
-    if ran.option("tau", source):
+    if run.option("tau"):
         meaning += ", once straying from the reference policy is penalised"
     several = f"In {counted(summary.not_unique, 'prompt')}, other mixtures are as good."
     yield _opening(
-        f"Found the Nash policy of {_solved(answer, summary.unconverged)}.",
+        f"Found the Nash policy of {_solved(summary, summary.unconverged)}.",
         f"{meaning}.",
         *[several] * bool(summary.not_unique),
     )
     yield from _preview(
-        answer, lambda x: _shares(x, x["nash"]["policy"]) if x["nash"]["converged"] else None
+        run.answer, lambda x: _shares(x, x["nash"]["policy"]) if x["nash"]["converged"] else None
     )
 
 
-def _bradley_terry(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, BradleyTerrySummary)
+def _bradley_terry(summary: BradleyTerrySummary, run: Run) -> Paragraphs:
 
     def rewards(result: Result) -> str | None:
         fit = result["bradley_terry"]
@@ -107,91 +98,77 @@ def _bradley_terry(answer: Answer, source: Source, ran: Invocation) -> Paragraph
             f"In {counted(unidentified, 'prompt')} the votes alone cannot fix the rewards, as when "
             "a response never lost, so the prior or a convention decides them."
         )
-    yield _opening(f"Fitted the rewards of {_solved(answer, summary.unconverged)}.", *reasons)
-    yield from _preview(answer, rewards)
+    yield _opening(f"Fitted the rewards of {_solved(summary, summary.unconverged)}.", *reasons)
+    yield from _preview(run.answer, rewards)
     if summary.could_show_cycle:
-        yield from next_steps(steps.misfit_test(ran))
+        yield from next_steps(steps.misfit_test(run.ran))
 
 
-def _targets(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, TargetSummary)
-    found = f"Found the target of {_solved(answer, summary.unconverged)}"
+def _targets(summary: TargetSummary, run: Run) -> Paragraphs:
+    found = f"Found the target of {_solved(summary, summary.unconverged)}"
     if unsure := summary.uncertainty.need_votes:
         found += f", but {unsure:,} {'needs' if unsure == 1 else 'need'} more votes"
-    yield _opening(f"{found}.", about_target(summary, ran.option("objective", source)))
-    yield from _preview(answer, lambda x: _shares(x, x["target"]) if x["converged"] else None)
+    yield _opening(f"{found}.", about_target(summary, run.option("objective")))
+    yield from _preview(run.answer, lambda x: _shares(x, x["target"]) if x["converged"] else None)
     yield from analysis.how_sure(summary.uncertainty)
-    if (
-        unsure
-        and ran.option("estimate", source) != "observed"
-        and ran.option("prior", source) is None
-    ):
+    if unsure and run.option("estimate") != "observed" and run.option("prior") is None:
         yield (
             "Few votes are weak evidence, so even a response that lost them all can keep a share. "
             "To take the votes as final, add --estimate observed."
         )
-    yield from next_steps(steps.after_targets(answer, source, ran))
+    yield from next_steps(steps.after_targets(summary, run))
 
 
-def _samples(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, ObjectiveSummary)
-    count = counted(ran.option("count", source) or 1, "response")
-    drew = f"Drew {count} a prompt, for {_solved(answer, summary.unconverged)}"
-    if ran.option("objective", source) == "nash_rs":
+def _samples(summary: ObjectiveSummary, run: Run) -> Paragraphs:
+    count = counted(run.option("count") or 1, "response")
+    drew = f"Drew {count} a prompt, for {_solved(summary, summary.unconverged)}"
+    if run.option("objective") == "nash_rs":
         yield _opening(f"{drew}.", "They are opponents: draws from the best reply to the policy.")
     else:
-        yield _opening(
-            f"{drew}, from each target.", about_target(summary, ran.option("objective", source))
-        )
+        yield _opening(f"{drew}, from each target.", about_target(summary, run.option("objective")))
     yield from _preview(
-        answer, lambda x: x["samples"] and largest(Counter(x["samples"]).items(), "×{:,}")
+        run.answer, lambda x: x["samples"] and largest(Counter(x["samples"]).items(), "×{:,}")
     )
 
 
-def _rewards(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, RewardSummary)
-    objective, reasons = ran.option("objective", source), []
+def _rewards(summary: RewardSummary, run: Run) -> Paragraphs:
+    objective, reasons = run.option("objective"), []
     if summary.unrewarded:
         reasons.append(f"Too few pairs were compared in {counted(summary.unrewarded, 'prompt')}.")
     if summary.flat:
         flat = counted(summary.flat, "prompt")
         reasons.append(f"In {flat}, all responses get the same reward, which teaches nothing.")
-    found = f"Found the {objective} rewards of {_solved(answer, summary.unrewarded)}."
+    found = f"Found the {objective} rewards of {_solved(summary, summary.unrewarded)}."
     yield _opening(found, *reasons)
-    yield from _preview(answer, lambda x: _rewards_of(x, x["rewards"]))
+    yield from _preview(run.answer, lambda x: _rewards_of(x, x["rewards"]))
     yield (
         f"{_TRAINER_SETTINGS[objective]}, and turn off its division of the rewards by their "
         "standard deviation."
     )
 
 
-def _preferences(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
-    summary = answer.summary
-    assert isinstance(summary, PreferenceSummary)
+def _preferences(summary: PreferenceSummary, run: Run) -> Paragraphs:
     missing = (
         f"Pairs with no vote or verdict: {summary.missing_pairs:,}. "
         "Their probabilities are estimated from other pairs, or are null."
     )
     yield _opening(
-        f"Found the probability that each response beats each other, in {_prompts(answer)}.",
+        f"Found how likely each response is to beat each other, in {_solved(summary, 0)}.",
         *[missing] * bool(summary.missing_pairs),
     )
 
 
-def _totals(answer: Answer, source: Source, ran: Invocation) -> Paragraphs:
+def _totals(summary: Summary, run: Run) -> Paragraphs:
     """For an operation with no summary of its own."""
     rows = [
         (name.replace("_", " ").capitalize(), f"{round(value, 4):,}")
-        for name, value in answer.summary
+        for name, value in summary
         if isinstance(value, int | float)
     ]
     yield table(rows, "left", "right")
 
 
-_SUMMARIES: Mapping[str, Callable[[Answer, Source, Invocation], Paragraphs]] = {
+_SUMMARIES: Mapping[str, Callable[[Any, Run], Paragraphs]] = {
     "analyze": analysis.analysis,
     "tournaments": _tournaments,
     "nash": _nash,
@@ -204,17 +181,12 @@ _SUMMARIES: Mapping[str, Callable[[Answer, Source, Invocation], Paragraphs]] = {
 }
 
 
-def _opening(found: str, *reasons: str) -> RenderableType:
+def _opening(found: str, *reasons: str) -> Group:
     return Group(heading(found), *reasons)
 
 
-def _prompts(answer: Answer) -> str:
-    return counted(answer.summary.prompts, "prompt")
-
-
-def _solved(answer: Answer, unsolved: int) -> str:
+def _solved(summary: Summary, unsolved: int) -> str:
     """“4 prompts”, or “3 of 4 prompts” if one has no answer or has an error."""
-    summary = answer.summary
     solved, total = summary.prompts - unsolved, summary.prompts + summary.failed
     return f"{solved:,} of " * (solved < total) + counted(total, "prompt")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.formats.unpack import STANDARD_INPUT
@@ -64,10 +64,10 @@ class Invocation:
         kept = (x for name in names if keeping is None or name in keeping for x in self._flag(name))
         return Step(why, [*map(shell_word, ("nashduel", command, *files, *kept, *words))])
 
-    def option(self, name: str, source: Source) -> Any:
-        """The value of a flag, or else that in a saved request, or else None."""
-        given = self.flags.get(name)
-        return source.options.get(name) if given is None else given
+    def wrote(self, otherwise: str | None = None) -> list[str]:
+        """A note on each file that the command wrote, or on how to get one."""
+        notes = [f"Wrote {path}." for path in map(self.flags.get, ("output", "report")) if path]
+        return [*notes, otherwise] if otherwise and not self.flags.get("output") else notes
 
     def new_file(self, stem: str, suffix: str) -> str:
         """A name for an output that replaces nothing, and does not become a shard of the input."""
@@ -106,6 +106,19 @@ class Invocation:
                     yield from (flag, self._path(str(value)) if name in _PATHS else str(value))
 
 
+class Run(NamedTuple):
+    """An operation that has finished: its answer, its input and its command."""
+
+    answer: Answer
+    source: Source
+    ran: Invocation
+
+    def option(self, name: str) -> Any:
+        """The value of a flag, or else that in a saved request, or else None."""
+        given = self.ran.flags.get(name)
+        return self.source.options.get(name) if given is None else given
+
+
 def _absolute(typed: str) -> Path:
     # `resolve` would follow a link to a file of another name.
     return Path(os.path.abspath(typed))  # noqa: PTH100
@@ -135,10 +148,9 @@ def shell_word(text: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
-def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step]:
+def after_analysis(summary: AnalyzeSummary, run: Run) -> list[Step]:
     """The step that the verdict calls for, and at most one more."""
-    summary = answer.summary
-    assert isinstance(summary, AnalyzeSummary)
+    _, source, ran = run
     fit, test = Fit.of_analysis(summary), summary.misfit
     if not summary.prompts:
         return []
@@ -150,7 +162,7 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
         return [ran.step(why, "analyze", "-o", ran.new_file("results", ".parquet"))]
     if fit is Fit.UNKNOWN:
         why = "To find out, have several people compare three or more responses to each prompt."
-        return _plan(why, answer, source, ran) or [_targets(why, ran, _ESTIMATING)]
+        return _plan(why, run) or [_targets(why, ran, _ESTIMATING)]
 
     more = _labellers(source, ran)
     if fit in (Fit.POOR, Fit.CYCLES) or (fit is Fit.UNTESTED and summary.with_cycle):
@@ -158,7 +170,7 @@ def after_analysis(answer: Answer, source: Source, ran: Invocation) -> list[Step
         why += " Add --tau 0.1 to keep more variety." * (not ran.flags.get("tau"))
         return [_train(why, source, ran, "sft", ["tau", "psi"], "--objective", "nash"), *more]
     if not more and test and has_few_votes(test):
-        more = _plan("To be surer, collect more votes.", answer, source, ran)
+        more = _plan("To be surer, collect more votes.", run)
     why = "The misfit is no reason to avoid a reward model."
     return [_train(why, source, ran, "reward", ["prior"]), *more]
 
@@ -168,16 +180,15 @@ def misfit_test(ran: Invocation, why: str = _TEST_THE_MISFIT) -> list[Step]:
     return [] if ran.flags.get("model") else [ran.step(why, "analyze", "--misfit")]
 
 
-def after_targets(answer: Answer, source: Source, ran: Invocation) -> list[Step]:
-    summary, steps = answer.summary, []
-    assert isinstance(summary, TargetSummary)
+def after_targets(summary: TargetSummary, run: Run) -> list[Step]:
+    (_, source, ran), steps = run, []
     if summary.prompts > summary.unconverged and _can_export(source):
         why = "Trainers ignore weights, so write the targets as a file for TRL's SFT trainer."
         steps.append(
             ran.step(why, "export", "--format", "sft", "-o", ran.new_file("train", ".jsonl"))
         )
     if summary.uncertainty.need_votes:
-        steps += _plan("To be surer, collect more votes.", answer, source, ran)
+        steps += _plan("To be surer, collect more votes.", run)
     return steps
 
 
@@ -193,9 +204,9 @@ def after_labellers(answer: Labellers, ran: Invocation) -> list[Step]:
     return [] if flagged and STANDARD_INPUT in step.words else [step]
 
 
-def _plan(why: str, answer: Answer, source: Source, ran: Invocation) -> list[Step]:
+def _plan(why: str, run: Run) -> list[Step]:
     """No step for an input that `plan` might refuse. In a table, prompts have distinct ids."""
-    summary = answer.summary
+    (answer, source, ran), summary = run, run.answer.summary
     columns: list[Any] = [part.columns["responses"] for part in answer.parts]
     widest = max(column.segments.lengths.max(initial=0) for column in columns)
     has_votes = source.columns and source.layout != JUDGE_OUTPUT.name and not ran.flags.get("model")
@@ -253,7 +264,7 @@ def _can_export(source: Source) -> bool:
 def after_leaderboard(board: Leaderboard, source: Source, ran: Invocation) -> list[Step]:
     if not board.items:
         return []
-    unchecked = ran.option("position", source) is None
+    unchecked = ran.flags.get("position") is None and "position" not in source.options
     if unchecked and source.layout == "votes" and board.fit.model == "bradley-terry":
         why = "Check that the ranking holds once any advantage of being shown first is taken out."
         return [ran.step(why, "leaderboard", "--position")]

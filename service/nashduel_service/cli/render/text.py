@@ -1,6 +1,6 @@
 """What terminal summaries are made of: findings, tables, and users' text made safe to print."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, JustifyMethod, RenderableType
@@ -63,6 +63,21 @@ def table(rows: Iterable[Iterable[RenderableType]], *sides: JustifyMethod) -> Ta
         grid.add_column(justify=side)
     for row in rows:
         grid.add_row(*row)
+    return grid
+
+
+def headed_table(
+    headers: Iterable[str], rows: Iterable[Iterable[str]], texts: Container[str], gap: int = 2
+) -> Table:
+    """A table of numbers, apart from the columns named in `texts`, which alone may wrap."""
+    grid = Table(box=None, pad_edge=False, padding=(0, gap, 0, 0))
+    for header in headers:
+        if header in texts:
+            grid.add_column(header, overflow="fold")
+        else:
+            grid.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        grid.add_row(*map(printable, row))
     return grid
 
 

@@ -48,7 +48,7 @@ def _paragraphs(training: Training, folder: Path) -> Paragraphs:
     final = training.test or training.validation
     useful = final.log_loss + 2 * (final.log_loss_stderr or math.inf) <= math.log(2) - 1e-6
     held_out = counted(final.pairs, "held-out pair")
-    verdict = "No: it is not clearly better than a coin, whose log loss is 0.6931."
+    verdict = "Not yet: it is not clearly better than a coin, whose log loss is 0.6931."
     if useful:
         verdict = f"Yes: on {held_out}, its accuracy is {_accuracy(final)}."
     yield from finding(Finding("Does the model predict votes that it has not seen?", verdict, []))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median_low
 
 from nashduel_service.report.findings import CANNOT_TELL, Finding
-from nashduel_service.report.text import counted, percent, readable
+from nashduel_service.report.text import counted, percent, readable, some_of
 from nashduel_service.schemas.labellers import (
     UNNAMED_JUDGE,
     Flag,
@@ -18,24 +18,33 @@ from nashduel_service.schemas.labellers import (
 FLAG_NAMES = {"random": "random", "side_bias": "side bias", "length_bias": "length bias"}
 # A judge is as good as a person if its agreement is surely no further below a person's.
 _MARGIN = 0.03
+_NAMES_SHOWN = 5
 
 
 def of_crowd(answer: Labellers) -> Finding:
     statuses: Counter[str] = Counter(labeller.status for labeller in answer.labellers)
-    flagged, total = statuses["flagged"], len(answer.labellers)
-    if statuses["undecided"] == total and len(answer.groups) == 1:
-        verdict = CANNOT_TELL
-    else:
-        split = len(answer.groups) > 1
-        taste = f"They form {len(answer.groups)} groups of taste" if split else "No split shows"
-        few = (
-            f"{flagged:,} of {total:,} {'is' if flagged == 1 else 'are'}" if flagged else "none is"
-        )
-        verdict = f"{taste}, and {few} flagged."
-        if spared := sum(bool(labeller.spared) for labeller in answer.labellers):
-            verdict += f" {counted(spared, 'labeller')} may have a taste of their own."
+    verdict = CANNOT_TELL
+    if statuses["undecided"] < len(answer.labellers) or len(answer.groups) > 1:
+        verdict = _crowd_verdict(answer, statuses)
     reasons = [_about_groups(answer), *_about_flags(answer, statuses), _about_agreement(answer)]
     return Finding("Do the labellers share one taste, and is anyone careless?", verdict, reasons)
+
+
+def _crowd_verdict(answer: Labellers, statuses: Counter[str]) -> str:
+    flagged, total = statuses["flagged"], len(answer.labellers)
+    tastes = [f"form {len(answer.groups)} groups of taste"] * (len(answer.groups) > 1)
+    tastes += ["split by the length that they prefer"] * _splits_by_length(answer)
+    taste = f"They {' and '.join(tastes)}" if tastes else "No split shows"
+    few = f"{flagged:,} of {total:,} {'is' if flagged == 1 else 'are'}" if flagged else "none is"
+    verdict = f"{taste}, and {few} flagged."
+    if unexplained := statuses["unexplained"]:
+        verdict += f" {counted(unexplained, 'unflagged labeller')} may be careless."
+    return verdict
+
+
+def _splits_by_length(answer: Labellers) -> bool:
+    """The fit takes a taste for short or long texts as a bias, so it forms no group."""
+    return sum("length_bias" in x.spared for x in answer.labellers) > 1
 
 
 def of_judge(answer: Labellers, judge: JudgeScore) -> Finding:
@@ -92,7 +101,8 @@ def _about_groups(answer: Labellers) -> str:
     if len(answer.groups) == 1:
         if len(answer.fit.log_losses) < 2:
             return "There are too few labellers or votes to look for groups of taste."
-        return "Held-out votes support no second group. A small or mild one could still be missed."
+        held_out = "Apart from length, held-out" if _splits_by_length(answer) else "Held-out"
+        return f"{held_out} votes support no second group. A small or mild one could be missed."
     *first, last = (percent(group.share) for group in answer.groups)
     return (
         f"The labellers who belong to a group are split {', '.join(first)} and {last}. Each group "
@@ -101,17 +111,18 @@ def _about_groups(answer: Labellers) -> str:
 
 
 def _about_flags(answer: Labellers, statuses: Counter[str]) -> Iterator[str]:
+    if leaning := [x for x in answer.labellers if x.spared and "random" not in x.spared]:
+        yield f"Not flagged, since it may be a taste that they share: {_faults(leaning)}."
     if flagged := [x for x in answer.labellers if x.flags]:
         share = percent(sum(x.votes for x in flagged) / answer.fit.votes)
         yield f"Flagged labellers gave {share} of the votes: {_faults(flagged)}."
     if unexplained := [x for x in answer.labellers if "random" in x.spared]:
+        names = some_of([readable(x.name) for x in unexplained], _NAMES_SHOWN)
         yield (
-            f"Not flagged, though {_faults(unexplained)} against any group: the votes cannot tell "
-            "carelessness from a rare taste. To find out, give each prompt to five people or more, "
-            "and each of them several pairs of it."
+            f"Not flagged, though {_faults(unexplained)} against any group: {names}. The votes "
+            "cannot tell carelessness from a rare taste. Read their work, or give them pairs "
+            "whose answer you know."
         )
-    if leaning := [x for x in answer.labellers if x.spared and "random" not in x.spared]:
-        yield f"Not flagged, since it may be a taste that they share: {_faults(leaning)}."
     if undecided := sorted(x.votes for x in answer.labellers if x.status == "undecided"):
         votes = "a median of " * (len(undecided) > 1) + counted(median_low(undecided), "vote")
         yield (

@@ -36,6 +36,8 @@ _READINGS = {
     "self_bleu": ("less diverse", "more diverse"),
     "words": ("longer", "shorter"),
 }
+# In total variation: how much of the distance from the target may be left out of the retention.
+_UNEXPLAINED_DISTANCE = 0.1
 _CLASSED_BY = {
     "words": "Samples count as one answer by the words that they share, which is an estimate.",
     "encoder": "Samples count as one answer by their words and embeddings, which is an estimate.",
@@ -117,3 +119,45 @@ def caveats(summary: DiversitySummary, samples: SamplesSummary) -> Iterator[str]
         pairs = counted(samples.unjudged_pairs, "pair")
         yield f"The judge gave no verdict on {pairs} of samples, so their words decided."
     yield _CLASSED_BY[samples.classed_by]
+
+
+def of_audit(summary: DiversitySummary) -> tuple[list[str], list[str]]:
+    """How far a policy or samples are from the target: the findings, and how to read them."""
+    found, cautions = [], []
+    retention, distance = summary.minority_retention, summary.total_variation
+    whose, keeps = ("the samples", "keep") if summary.samples else ("the policy", "keeps")
+    if distance.mean is not None:
+        found.append(
+            f"To match the target, {percent(distance.mean)} of {whose} would have to change."
+        )
+    if retention.mean is not None and distance.mean is not None:
+        # A collapse onto one minority answer raises the retention, and offsets losses elsewhere.
+        explained = abs(retention.wanted - retention.kept) / distance.prompts
+        if distance.mean - explained <= _UNEXPLAINED_DISTANCE:
+            kept = f"{whose.capitalize()} {keeps} {percent(retention.mean)}"
+            found.insert(0, f"{kept} of the share that the target gives to minority answers.")
+        else:
+            cautions.append(
+                f"Do not rely on the minority retention of {percent(retention.mean)} here. Too "
+                "much of one minority answer counts as kept, and hides the loss of others."
+            )
+    if summary.samples and distance.mean:
+        cautions.append(
+            "A few samples miss the target by chance too, so compare with an earlier checkpoint."
+        )
+    # Among a few samples, a response often has none by chance, which would count as a collapse.
+    if summary.collapse_rate is not None and not summary.samples:
+        found.append(
+            f"The policy collapsed on {summary.collapsed_pairs:,} of "
+            f"{counted(summary.pairs, 'compared pair')} ({summary.collapse_rate:.1%})."
+        )
+        cautions.append(
+            "A pair has collapsed if its preference lies between 25% and 75%, and yet the policy "
+            f"gives one side over 99%. The preference lies there on {summary.contested_pairs:,} "
+            f"of {counted(summary.pairs, 'pair')}."
+        )
+    if summary.agreement is not None:
+        found.append(
+            f"The rewards agree with the majority vote on {summary.agreement:.1%} of pairs."
+        )
+    return found, cautions
