@@ -16,12 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Union, ge
 import typer
 
 from nashduel_service.errors import Fault, InputError, quote
-from nashduel_service.schemas.docstrings import (
-    attribute_docstrings,
-    choices,
-    describe_option,
-    own_options_first,
-)
+from nashduel_service.schemas.attributes import attribute_docstrings
+from nashduel_service.schemas.docstrings import choices, describe_option, own_options_first
 from nashduel_service.schemas.options import Parameters
 from nashduel_service.schemas.settings import EncoderSettings, Flag, JudgeSettings
 

@@ -25,7 +25,7 @@ _AUDIT = {
     "kl": ("KL divergence to the target", "0 is on target"),
     "total_variation": ("Total variation to the target", "0 is on target"),
     "minority_retention": ("Minority retention", "0 is no minority"),
-    "matching_divergence": ("Matching divergence", "0 splits as the votes do"),
+    "matching_divergence": ("Matching divergence", "0 follows the votes"),
     "win_rate": ("Win rate against the reference", "0.5 is no better"),
     "exploitability": ("Exploitability", "0 is a Nash policy"),
     "excess_misfit": ("The reward model's excess misfit", "0 is the best fit"),
@@ -52,7 +52,7 @@ def _audit(summary: DiversitySummary, objective: str | None) -> Paragraphs:
     for name, (label, meaning) in _AUDIT.items():
         mean = getattr(summary, name)
         if mean.mean is not None:
-            meaning += f"; infinite in {counted(mean.infinite, 'other')}" * bool(mean.infinite)
+            meaning += f"; ∞ in {mean.infinite:,} more" * bool(mean.infinite)
             rows.append((label, f"{mean.mean:.4g}", f"{mean.prompts:,}", meaning))
         elif mean.prompts or mean.infinite:
             rows.append((label, "∞", f"{mean.prompts + mean.infinite:,}", meaning))

@@ -212,6 +212,7 @@ DIVERSITY = Diversity(
     matrices=audit.embeddings,
     needs=required,
     work=objectives.work,
+    warm_request=lambda n: {"prompts": [{"texts": [f"sample {number}" for number in range(n)]}]},
     examples={
         "a collapsed policy": {"prompts": [targets.SPLIT | {"counts": [999, 1]}]},
         "with a reward model": {
