@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from nashduel_service.cli.invocation import shell_word
 from nashduel_service.cli.output import write_results
-from nashduel_service.cli.render.steps import shell_word
 from nashduel_service.cli.render.text import printable
 from nashduel_service.cli.streamed import StreamedAnswer
 from nashduel_service.data.batch import Batch, Carried
@@ -27,7 +27,7 @@ from nashduel_service.operations.common.answer import Answer, Part
 from nashduel_service.operations.common.columns import Column, Lists
 from nashduel_service.operations.common.operation import per_response
 from nashduel_service.operations.preferences import PREFERENCES
-from nashduel_service.ragged import Ragged, Texts, coalesce
+from nashduel_service.ragged import Ragged, coalesce
 from nashduel_service.readers.layouts import carried
 from nashduel_service.report.text import counted
 from nashduel_service.schemas.prompts import VECTORS
@@ -92,7 +92,7 @@ def _part(batch: Batch) -> Part:
     batch = without_unasked(batch)
     # Operations other than `rewards` need distinct names, so equal texts are written once.
     batch = copies.merged(_named_by_texts(batch))
-    prompts = _prompt_texts(batch)
+    prompts = batch.prompt_texts
     ids = coalesce(batch.carried_values(Carried.PROMPT_ID), batch.ids, prompts)
     cells = batch.numbers["probabilities"].values if len(batch) else np.zeros(0)
     columns: dict[str, Column] = {
@@ -118,13 +118,6 @@ def _named_by_texts(batch: Batch) -> Batch:
     chosen = np.flatnonzero(numbered & batch.has_texts)
     names[segments.elements(chosen)] = texts.select(chosen).values
     return replace(batch, responses=Ragged(names, segments))
-
-
-def _prompt_texts(batch: Batch) -> Texts:
-    found = np.full(len(batch), None)
-    if given := batch.texts.get("prompt"):
-        found[given.segments.owner] = given.values
-    return found
 
 
 def _failed(calls: JudgeScheduler | JudgeQueue) -> int:

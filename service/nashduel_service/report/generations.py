@@ -1,13 +1,12 @@
 """The report of a checkpoint's samples."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import ceil
-
-import numpy as np
+from typing import Any
 
 from nashduel_service.operations.common.answer import Answer
-from nashduel_service.operations.common.columns import to_frame
+from nashduel_service.ragged import Ints
 from nashduel_service.report.findings.samples import changes, means, of_audit, of_samples
 from nashduel_service.report.page import Origin, render
 from nashduel_service.schemas.diversity import DiversitySummary
@@ -19,18 +18,20 @@ class AnswerCounts:
     """How many prompts have each number of answers, gathered as the results pass."""
 
     def __init__(self) -> None:
-        self._prompts = {side: Counter[int]() for side in ("alone", "baseline", "current")}
+        self._prompts = defaultdict[str, Counter[int]](Counter)
 
     def watch(self, answers: Iterable[Answer]) -> Iterator[Answer]:
         for answer in answers:
             for part in answer.parts:
-                frame = to_frame({name: part.columns[name] for name in ("samples", "comparison")})
-                compared = frame["comparison"].drop_nulls().struct.unnest()
-                for side, blocks in ({"alone": frame["samples"]} | compared.to_dict()).items():
-                    if side in self._prompts:
-                        classes = blocks.drop_nulls().struct["classes"].to_numpy()
-                        self._prompts[side].update(np.minimum(classes, _MOST_BARS).tolist())
+                columns: Any = part.columns
+                samples, compared = columns["samples"], columns["comparison"]
+                self._add("alone", samples.fields["classes"][samples.present])
+                for side in ("baseline", "current"):
+                    self._add(side, compared.fields[side]["classes"][compared.present])
             yield answer
+
+    def _add(self, side: str, answers: Ints) -> None:
+        self._prompts[side].update(answers.clip(max=_MOST_BARS).tolist())
 
     def rows(self, *sides: str) -> list[tuple[str, list[int]]]:
         most = max(max(self._prompts[side], default=0) for side in sides)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nashduel_service.cli.render.steps import Invocation
+from nashduel_service.cli.invocation import Invocation
 from reports import Page
 
 AWKWARD = ["my votes; $(exit 1) `id` *.csv", "it's\n\x1b[2J\u202e\\!.csv", "-v.csv", "\udcff.csv"]

@@ -60,8 +60,8 @@ def diversity(
     if samples_column and not (baseline or samples):
         raise InputError("--samples-column needs --baseline or --samples; for FILE, use --column")
     with computing(cache_dir) as (engine, progress):
+        from nashduel_service.cli.invocation import Invocation
         from nashduel_service.cli.render.operations import show_answer
-        from nashduel_service.cli.render.steps import Invocation
         from nashduel_service.cli.streamed import StreamedAnswer
         from nashduel_service.judges.settings import open_scheduler
         from nashduel_service.library import diversity_on

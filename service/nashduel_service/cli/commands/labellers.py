@@ -42,9 +42,10 @@ def labellers(
         refuse("judge_column", "there is no such file; add --judge FILE")
     options |= {"judge_labellers": judge_labellers} if judge_labellers else {}
     with computing(cache_dir) as (engine, progress):
+        from nashduel_service.cli.invocation import Invocation
         from nashduel_service.cli.output import write_results
         from nashduel_service.cli.render.labellers import show_labellers
-        from nashduel_service.cli.render.steps import Invocation, after_labellers
+        from nashduel_service.cli.render.steps import after_labellers
         from nashduel_service.library import Input, study_on
 
         sources = check_output(output, *file, judge)

@@ -39,9 +39,10 @@ def leaderboard(
 ) -> None:
     """Rate every item over all prompts, with intervals, ranges of ranks and the Nash lottery."""
     with computing(cache_dir) as (engine, progress):
+        from nashduel_service.cli.invocation import Invocation
         from nashduel_service.cli.output import write_results
         from nashduel_service.cli.render.leaderboard import how_ranked, show_leaderboard
-        from nashduel_service.cli.render.steps import Invocation, after_leaderboard
+        from nashduel_service.cli.render.steps import after_leaderboard
         from nashduel_service.library import rank_on
 
         check_output(output, *file)

@@ -31,8 +31,8 @@ def _command(schema: OperationSchema[Any]) -> flags.Command:
         encoder: EncoderSettings,
     ) -> None:
         with computing(cache_dir) as (engine, progress):
+            from nashduel_service.cli.invocation import Invocation
             from nashduel_service.cli.render.operations import show_answer
-            from nashduel_service.cli.render.steps import Invocation
             from nashduel_service.cli.streamed import StreamedAnswer
             from nashduel_service.judges.settings import open_scheduler
             from nashduel_service.library import stream_on

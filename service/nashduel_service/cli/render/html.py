@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nashduel_service.activity import doing
+from nashduel_service.cli.invocation import Invocation
 from nashduel_service.cli.render.reading import notes, vote_rows
-from nashduel_service.cli.render.steps import Invocation, Run, after_analysis
+from nashduel_service.cli.render.steps import Run, after_analysis
 from nashduel_service.cli.render.text import printable
 from nashduel_service.destination import check_destination, draft_of
 from nashduel_service.engine.engine import Engine

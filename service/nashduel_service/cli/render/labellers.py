@@ -1,7 +1,8 @@
 """What is known of the labellers, for a person."""
 
+from nashduel_service.cli.invocation import Invocation
 from nashduel_service.cli.render.reading import how_read
-from nashduel_service.cli.render.steps import Invocation, after_labellers
+from nashduel_service.cli.render.steps import after_labellers
 from nashduel_service.cli.render.text import Paragraphs, finding, headed_table, show
 from nashduel_service.errors import shorten
 from nashduel_service.readers.sources import Source

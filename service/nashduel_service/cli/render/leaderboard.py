@@ -6,8 +6,9 @@ from operator import attrgetter
 
 from rich.console import Group
 
+from nashduel_service.cli.invocation import Invocation
 from nashduel_service.cli.render.reading import about_dropped, how_read
-from nashduel_service.cli.render.steps import Invocation, after_leaderboard
+from nashduel_service.cli.render.steps import after_leaderboard
 from nashduel_service.cli.render.text import (
     Paragraphs,
     finding,
@@ -53,6 +54,11 @@ def _paragraphs(board: Leaderboard, source: Source, ran: Invocation) -> Paragrap
         yield headed_table(_COEFFICIENT_HEADERS, map(_coefficient, coefficients), {"Name"}, 1)
     if board.items:
         yield f"{RANGE_KEY} {LOTTERY_KEY}"
+    if board.items and source.layout == "votes" and not ran.flags["covariate"]:
+        yield (
+            "An item may lead only because its responses are longer. To take that out, add "
+            "--covariate COLUMN, for a column with side a's length less side b's."
+        )
 
 
 def _item(item: Item, label: str) -> tuple[str, ...]:

@@ -9,9 +9,10 @@ from typing import Any
 
 from rich.console import Group
 
+from nashduel_service.cli.invocation import Invocation
 from nashduel_service.cli.render import analysis, diversity, steps
 from nashduel_service.cli.render.reading import about_prior, about_target, notes
-from nashduel_service.cli.render.steps import Invocation, Run
+from nashduel_service.cli.render.steps import Run
 from nashduel_service.cli.render.text import (
     Paragraphs,
     heading,

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nashduel_service.cli.invocation import shell_word
 from nashduel_service.cli.render.reading import NAME_THE_PROMPTS, about_dropped, how_read
-from nashduel_service.cli.render.steps import shell_word
 from nashduel_service.cli.render.text import (
     Paragraphs,
     finding,

@@ -31,7 +31,7 @@ from nashduel_service.operations.common import objectives
 from nashduel_service.operations.common.answer import Part
 from nashduel_service.operations.common.operation import Operation
 from nashduel_service.operations.diversity import audit, classifier
-from nashduel_service.operations.diversity.classifier import Budget, Classifier, Question
+from nashduel_service.operations.diversity.classifier import Classifier, Question
 from nashduel_service.operations.diversity.generations import Generations
 from nashduel_service.operations.diversity.needs import required
 from nashduel_service.operations.diversity.ngrams import characters
@@ -42,7 +42,6 @@ from nashduel_service.operations.diversity.pooling import (
     with_matched_counts,
 )
 from nashduel_service.operations.diversity.sets import (
-    SetsToMeasure,
     field_of,
     has_samples,
     samples_of,
@@ -132,22 +131,15 @@ class Diversity(Operation[DiversityOptions]):
             scratch += _BYTES_A_CHARACTER * length
         if not self.asks_judge(options):
             return OwnCost(cells, np.zeros(len(batch), np.int64), scratch)
-        sets = SetsToMeasure.of(batch, options.audit)
-        return OwnCost(cells, classifier.count_questions(sets, sizes, Budget.of(options)), scratch)
+        return OwnCost(cells, classifier.count_questions(batch, options), scratch)
 
     def consulted(
         self, batches: Iterable[Batch], options: DiversityOptions
     ) -> Generator[PendingJudgement, None, Self]:
         if not (self.scheduler and self.asks_judge(options)):
             return self
-        asked = (
-            question
-            for batch in batches
-            for question in classifier.questions(
-                SetsToMeasure.of(batch, options.audit), batch.sizes, Budget.of(options)
-            )
-        )
-        return replace(self, verdicts=(yield from classifier.ask_judge(self.scheduler, asked)))
+        verdicts = yield from classifier.ask_judge(self.scheduler, batches, options)
+        return replace(self, verdicts=verdicts)
 
     def run(
         self, engine: Engine, batch: Batch, requests: Segments, options: DiversityOptions
@@ -172,8 +164,7 @@ class Diversity(Operation[DiversityOptions]):
         embeds = self.classed_by(options) == "encoder" and has_samples(batch).any()
         encoder = self.encoder() if embeds and self.encoder else None
         try:
-            chosen = Classifier(encoder, self.verdicts, Budget.of(options))
-            return Generations(engine, batch, chosen, options.audit)
+            return Generations(engine, batch, Classifier(options, encoder, self.verdicts))
         except UpstreamError as error:
             raise JudgeDownError(f"the embeddings server gave {error.for_sender}") from None
 

@@ -1,11 +1,12 @@
 """Decides which samples give the same answer: by their words, with an encoder, or by a judge."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nashduel_service.data.batch import Batch
 from nashduel_service.data.tally import Grid
 from nashduel_service.engine.engine import Engine
 from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
@@ -16,7 +17,7 @@ from nashduel_service.operations.diversity.mentions import boxed_answers
 from nashduel_service.operations.diversity.ngrams import Shared, count_shared
 from nashduel_service.operations.diversity.sets import SetsToMeasure, TextSets
 from nashduel_service.ragged import Floats, Ints, Segments, Texts
-from nashduel_service.schemas.options import Options
+from nashduel_service.schemas.diversity import DiversityOptions
 
 Question = tuple[str, str, str]
 """A prompt, and two of its samples."""
@@ -53,24 +54,6 @@ _UNRELATED = (
 _LEAST_CHANCE = 1e-6
 
 
-class Budget(NamedTuple):
-    """The options that bound a set's questions, as they bound a prompt's comparisons."""
-
-    max_pairs: int | None = None
-    calls_per_response: float | None = None
-
-    @classmethod
-    def of(cls, options: Options) -> "Budget":
-        return cls(options.max_pairs, options.calls_per_response)
-
-    def pairs(self, distinct: Any) -> Any:
-        """The most pairs to ask about, among so many different texts."""
-        most = np.minimum(
-            distinct * (self.calls_per_response or distinct), self.max_pairs or np.inf
-        )
-        return np.ceil(most).astype(np.int64)
-
-
 class Compared(NamedTuple):
     """Each prompt's texts against each other, as flat matrices."""
 
@@ -85,10 +68,10 @@ class Compared(NamedTuple):
 
 @dataclass(frozen=True)
 class Classifier:
-    encoder: Encoder[Any] | None = None
-    verdicts: Mapping[Question, float] = field(default_factory=dict)
+    options: DiversityOptions
+    encoder: Encoder[Any] | None
+    verdicts: Mapping[Question, float]
     """From `ask_judge`. Words decide the pairs that have none."""
-    budget: Budget = field(default_factory=Budget)
 
     def compare(self, engine: Engine, sets: TextSets, responses: Ints | None = None) -> Compared:
         """With `responses`, so many of each set's texts are responses to match the others with."""
@@ -112,7 +95,7 @@ class Classifier:
     ) -> tuple[Floats, Ints]:
         chances = np.full(len(odds), np.nan)
         unjudged = np.zeros(len(sets.rows), np.int64)
-        for index, (a, b, asked) in enumerate(_pairs(sets, responses, self.budget)):
+        for index, (a, b, asked) in enumerate(_pairs(sets, responses, self.options)):
             said = np.array([self.verdicts[question] for question in asked], float)
             chances[grid.rows.starts[a] + grid.responses.place[b]] = said
             unjudged[index] = np.isnan(said).sum()
@@ -149,8 +132,14 @@ def _cosines(encoder: Encoder[Any], texts: Texts, groups: Segments) -> Floats:
     return cosines
 
 
+def _most_pairs(distinct: Any, options: DiversityOptions) -> Any:
+    """The options that bound a prompt's comparisons also bound the questions on a set of texts."""
+    most = distinct * (options.calls_per_response or distinct)
+    return np.ceil(np.minimum(most, options.max_pairs or np.inf)).astype(np.int64)
+
+
 def _pairs(
-    sets: TextSets, responses: Ints | None, budget: Budget
+    sets: TextSets, responses: Ints | None, options: DiversityOptions
 ) -> Iterator[tuple[Ints, Ints, list[Question]]]:
     """For each set, the pairs to ask about: their indices among all texts, and their questions."""
     texts, is_first = sets.texts.values, sets.is_first
@@ -163,37 +152,38 @@ def _pairs(
             across = offered[a] & drawn[b] | drawn[a] & offered[b]
             a, b = a[across], b[across]
         # Neighbours come first, so that a limit spreads the pairs evenly over the texts.
-        chosen = (b - a).argsort(kind="stable")[: int(budget.pairs(len(firsts)))]
+        chosen = (b - a).argsort(kind="stable")[: int(_most_pairs(len(firsts), options))]
         a, b = firsts[a[chosen]], firsts[b[chosen]]
         yield a, b, [(sets.prompts[index], *pair) for pair in zip(texts[a], texts[b], strict=True)]
 
 
-def questions(sets: SetsToMeasure, sizes: Ints, budget: Budget) -> Iterator[Question]:
-    """All that `Classifier.compare` will look up. `sizes` are the batch's numbers of responses."""
+def _questions(batch: Batch, options: DiversityOptions) -> Iterator[Question]:
+    """All that `Classifier.compare` will look up."""
+    sets = SetsToMeasure.of(batch, options.audit)
     for own in sets:
-        responses = sizes[own.rows] if own is sets.with_responses else None
-        for *_, asked in _pairs(own, responses, budget):
+        responses = batch.sizes[own.rows] if own is sets.with_responses else None
+        for *_, asked in _pairs(own, responses, options):
             yield from asked
 
 
-def count_questions(sets: SetsToMeasure, sizes: Ints, budget: Budget) -> Ints:
-    """A bound on each prompt's `questions`, without listing them."""
-    total = np.zeros(len(sizes), np.int64)
+def count_questions(batch: Batch, options: DiversityOptions) -> Ints:
+    """A bound on each prompt's questions for the judge, without listing them."""
+    sets, total = SetsToMeasure.of(batch, options.audit), np.zeros(len(batch), np.int64)
     for own in sets:
-        distinct = own.texts.segments.count(own.is_first)
+        distinct, sizes = own.texts.segments.count(own.is_first), batch.sizes[own.rows]
         pairs = distinct * (distinct - 1) // 2
         if own is sets.with_responses:
-            pairs = np.minimum(pairs, sizes[own.rows] * (own.counts - sizes[own.rows]))
+            pairs = np.minimum(pairs, sizes * (own.counts - sizes))
         # Without a limit, the pairs of a subset are asked anyway.
-        if any(budget) or own is not sets.thinned:
-            total[own.rows] += np.minimum(pairs, budget.pairs(distinct))
+        if options.max_pairs or options.calls_per_response or own is not sets.thinned:
+            total[own.rows] += np.minimum(pairs, _most_pairs(distinct, options))
     return total
 
 
 def ask_judge(
-    scheduler: JudgeScheduler, asked: Iterable[Question]
+    scheduler: JudgeScheduler, batches: Iterable[Batch], options: DiversityOptions
 ) -> Generator[PendingJudgement, None, dict[Question, float]]:
     """The chance of a yes to each question, and NaN where the judge gave no verdict."""
-    distinct = list(dict.fromkeys(asked))
+    distinct = list(dict.fromkeys(x for batch in batches for x in _questions(batch, options)))
     chances = yield from scheduler.ask_question(Template.question(_SAME_ANSWER), distinct)
     return dict(zip(distinct, chances.tolist(), strict=True))

@@ -89,8 +89,8 @@ class Generations:
         matches: Each prompt's field `samples`, as the indices of the responses that they give.
     """
 
-    def __init__(self, engine: Engine, batch: Batch, classifier: Classifier, audit: bool) -> None:
-        self._batch, sets = batch, SetsToMeasure.of(batch, audit)
+    def __init__(self, engine: Engine, batch: Batch, classifier: Classifier) -> None:
+        self._batch, sets = batch, SetsToMeasure.of(batch, classifier.options.audit)
         sides = [
             _MeasuredSets.of(engine, x, classifier)
             for x in (sets.drawn, sets.baseline, sets.thinned)
