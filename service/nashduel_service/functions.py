@@ -389,7 +389,8 @@ def labellers(
         describe_result(Leaderboard) | _HOW_READ | {"results": "The items as a Polars frame."},
     )
     + section("Each item has", describe_result(Item)),
-    covariates="Columns to adjust for, each with side a's value less side b's.",
+    covariates="Columns to adjust for, each with side a's value less side b's. `NAME=A/B` adjusts "
+    "for the log₂ of a ratio of lengths, where columns A and B hold the sides' texts or lengths.",
     cluster="The column to cluster by; by default the prompt or the ranking.",
 )
 def leaderboard(

@@ -87,6 +87,24 @@ def test_the_command_prints_the_rest_body(nashduel, save, post):
     assert rest_body(found) == post(prompt, to="leaderboard", covariates={"size": [1, 2, -1, 3, 0]})
 
 
+@pytest.mark.parametrize("sides", ["tokens_a/tokens_b", "response_a/response_b"])
+def test_a_length_comes_from_two_columns(nashduel, save, sides):
+    rows = ["model_a,model_b,winner,ratio,tokens_a,tokens_b,response_a,response_b"]
+    for line, length in zip(VOTES.split()[1:], [8, 16, 2, 32, 0], strict=True):
+        a, b, winner, *_ = line.split(",")
+        ratio = np.log2(max(length, 1) / 4)
+        rows.append(
+            f"{a},{b},{winner},{ratio},{length},4,{'é' * length},{'1234' if ratio > 2 else 'four'}"
+        )
+    path = save("\n".join(rows))
+    found, expected = (
+        nashduel("leaderboard", path, "--covariate", covariate, "--json").json()
+        for covariate in (f"ratio={sides}", "ratio")
+    )
+    assert found["covariates"][0]["coefficient"]
+    assert rest_body(found) == rest_body(expected)
+
+
 def test_names_stay_text(nashduel, save, tmp_path):
     path = save("a,b,wins_a,wins_b\n=1+1,[red]\x1b[2J,3,0\n")
     ran = nashduel("leaderboard", path, "-o", tmp_path / "board.csv")
@@ -113,6 +131,7 @@ def test_the_summary_says_when_the_top_rating_rests_on_one_vote(nashduel, save):
         (VOTES, ["--covariate", "length"], "there is no column 'length'"),
         (VOTES, ["--covariate", "worker"], "row 2: column 'worker' holds 'u'"),
         (VOTES.replace(",2,", ",,"), ["--covariate", "size"], "a covariate needs a number"),
+        (VOTES, ["--covariate", "n=size/size"], "row 4: column 'size' holds '-1'; a length"),
         (VOTES, ["--covariate", "size"] * 2, "two have the same name"),
         ("judge,model,rank,x\nu,a,1,1\nu,b,2,2\n", ["--covariate", "x"], "only votes have"),
         ("a,b,probability\nx,y,0.7\ny,x,0.4\n", ["--position"], "averaged over both orders"),

@@ -14,7 +14,7 @@ from nashduel_service.library.inputs import (
 from nashduel_service.library.labellers import without_flagged
 from nashduel_service.operations.leaderboard import LEADERBOARD
 from nashduel_service.operations.leaderboard.results import LeaderboardAnswer
-from nashduel_service.readers.pool_tables import extra_roles, pool_table
+from nashduel_service.readers.pool_tables import Covariate, extra_roles, pool_table
 from nashduel_service.readers.sources import Source
 from nashduel_service.schemas.leaderboard import LeaderboardOptions
 from nashduel_service.schemas.options import refuse
@@ -24,16 +24,17 @@ def rank_on(
     engine: Engine,
     data: Input,
     options: Mapping[str, Any],
-    covariates: Sequence[str],
+    covariate_columns: Sequence[str],
     cluster: str | None,
 ) -> tuple[LeaderboardAnswer, Source, Pool]:
-    """`covariates` and `cluster` name columns."""
+    """`cluster` names a column, and so does each covariate unless it is `NAME=A/B`."""
+    covariates = list(map(Covariate.parse, covariate_columns))
     given, columns = data, {**data.columns, **extra_roles(covariates, cluster)}
     data = replace(data, columns=columns, purpose="leaderboard")
     with data.named_in_errors():
         source = data.open()
     parsed = parse_options(LeaderboardOptions, options, source, data)
-    parsed.check_covariates(list(covariates))
+    parsed.check_covariates([each.name for each in covariates])
     if parsed.drop_flagged:
         dropped = without_flagged(engine, given, parsed.unranked).dropped_labellers
         data = replace(data, dropped_labellers=dropped)

@@ -1,9 +1,12 @@
 """Pools a file or a frame, with the covariates and clusters in its other columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from nashduel_service.data.batch import RawBatch, Votes
 from nashduel_service.data.numbering import number_texts
@@ -20,18 +23,48 @@ from nashduel_service.schemas.options import Unranked
 _CLUSTER, _COVARIATE = f"{EXTRA}cluster", f"{EXTRA}covariate "
 # Merging equal rows pays for itself from here on.
 _WORTH_MERGING = 2**14
+_RATIO = re.compile(r"([^=]+)=([^/]+)/([^/]+)")
 
 
-def extra_roles(covariates: Sequence[str], cluster: str | None) -> dict[str, str]:
+class Covariate(NamedTuple):
+    """A column of differences between the sides, or two columns that have each side's length."""
+
+    name: str
+    columns: dict[str, str]
+    """By the role under which a table carries each along."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From `COLUMN` or `NAME=A/B`."""
+        if not (ratio := _RATIO.fullmatch(text)):
+            return cls(text, {f"{_COVARIATE}{text}": text})
+        name, a, b = ratio.groups()
+        return cls(name, {f"{_COVARIATE}{name} of a": a, f"{_COVARIATE}{name} of b": b})
+
+    def read(self, cells: Cells) -> Floats:
+        """Each row's difference, or the log₂ of the ratio of its lengths."""
+        if len(self.columns) == 1:
+            return _numbers(cells, next(iter(self.columns)))
+        both = pl.concat(map(cells.text, self.columns))
+        # Some answers are a bare number, so most of the cells decide.
+        if both.str.contains(r"^[\s\d.,+-]*$").sum() > len(both) / 2:
+            lengths = np.array([_numbers(cells, role, least=0) for role in self.columns])
+        else:
+            lengths = both.str.len_chars().to_numpy().reshape(2, -1)
+        a, b = np.log2(np.where(lengths > 0, lengths, 1))
+        return np.asarray(a - b)
+
+
+def extra_roles(covariates: Sequence[Covariate], cluster: str | None) -> dict[str, str]:
     """The roles under which a table carries these columns along."""
-    roles = {f"{_COVARIATE}{name}": name for name in covariates}
+    roles = {role: name for each in covariates for role, name in each.columns.items()}
     return roles if cluster is None else roles | {_CLUSTER: cluster}
 
 
 def pool_table(
-    layout: Layout, table: RoleTable, unranked: Unranked, covariates: Sequence[str]
+    layout: Layout, table: RoleTable, unranked: Unranked, covariates: Sequence[Covariate]
 ) -> Pool:
-    """Pool all the rows of a table. `covariates` names columns from `extra_roles`."""
+    """Pool all the rows of a table, which was read with `extra_roles`."""
     plain = not covariates and table.headers.keys().isdisjoint({"prompt", _CLUSTER})
     if plain and "winner" in layout.required and len(table.rows) > _WORTH_MERGING:
         table = merge_equal_rows(table)
@@ -49,7 +82,7 @@ def pool_table(
     return _cluster_ballots(pool, raw, cells) if cells.has(_CLUSTER) else pool
 
 
-def _pool_votes(raw: RawBatch, votes: Votes, cells: Cells, covariates: Sequence[str]) -> Pool:
+def _pool_votes(raw: RawBatch, votes: Votes, cells: Cells, covariates: Sequence[Covariate]) -> Pool:
     """Votes already index one list of names for all prompts, so they skip the validator."""
     check_weights(votes, cells.faults)
     row = cells.table.rows.searchsorted(votes.position)
@@ -59,7 +92,7 @@ def _pool_votes(raw: RawBatch, votes: Votes, cells: Cells, covariates: Sequence[
     pool = Pool(
         raw.names,
         PooledVotes(votes.a, votes.b, votes.share, votes.weight, cluster),
-        covariates={name: _covariate(cells, f"{_COVARIATE}{name}")[row] for name in covariates},
+        covariates={each.name: each.read(cells)[row] for each in covariates},
         clustered_by=clustered_by,
         dropped_rows=cells.dropped + int(np.count_nonzero(votes.a == votes.b)),
     )
@@ -91,7 +124,8 @@ def _clusters(cells: Cells) -> Ints:
     return cluster
 
 
-def _covariate(cells: Cells, role: str) -> Floats:
+def _numbers(cells: Cells, role: str, least: float = -np.inf) -> Floats:
     values = cells.numbers(role)
     cells.flag(np.isnan(values), lambda i: f"{cells.holds(role, i)}; a covariate needs a number")
+    cells.flag(values < least, lambda i: f"{cells.holds(role, i)}; a length cannot be negative")
     return values
