@@ -17,8 +17,8 @@ from nashduel_service.engine.engine import Engine
 from nashduel_service.operations.bradley_terry import EXACT_FIT
 from nashduel_service.operations.common.columns import Columns, to_frame
 from nashduel_service.ragged import Flags, Floats
-from nashduel_service.report.listing import Listing, Room
-from nashduel_service.report.misfit import Sample
+from nashduel_service.report.listing import Listing, PageLimits
+from nashduel_service.report.misfit import Reservoir
 
 # In nats. The first bin takes all below the first edge, and no prompt can reach the last edge.
 BIN_EDGES = np.outer(10.0 ** np.arange(-2, 7), [1, 2, 5]).ravel()
@@ -54,13 +54,13 @@ class Variety:
 
 
 class Digest:
-    def __init__(self, room: Room | None = None) -> None:
+    def __init__(self, limits: PageLimits | None = None) -> None:
         self.variety: defaultdict[str, Variety] = defaultdict(Variety)
         """By policy, over the prompts that could show a disagreement."""
         self.histogram = np.zeros(len(BIN_EDGES), np.int64)
         """The prompts that could show a cycle, by their misfit."""
-        self.sample = Sample()
-        self.listing = Listing(room)
+        self.sample = Reservoir()
+        self.listing = Listing(limits)
         self.judged = 0
         """The prompts whose preferences are a model's, and not their own."""
 

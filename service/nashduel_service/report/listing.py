@@ -39,7 +39,7 @@ _RESPONSE_COLUMNS = ("openings", "authors", "rewards", "won", "met", "RLHF", "Ma
 
 
 @dataclass(frozen=True)
-class Room:
+class PageLimits:
     """What one page holds."""
 
     prompts: int = 20_000
@@ -72,8 +72,8 @@ class Listed(NamedTuple):
 
 
 class Listing:
-    def __init__(self, room: Room | None = None) -> None:
-        self.room = room or Room()
+    def __init__(self, limits: PageLimits | None = None) -> None:
+        self.limits = limits or PageLimits()
         self._frames: list[pl.DataFrame] = []
         self._least = -np.inf
 
@@ -84,7 +84,7 @@ class Listing:
     def _candidates(self, misfit: Floats) -> Ints:
         """Which of a batch's prompts could be listed. Of equal ones, the earlier are."""
         above = np.flatnonzero(misfit > self._least)
-        return np.sort(above[(-misfit[above]).argsort(kind="stable")[: self.room.prompts]])
+        return np.sort(above[(-misfit[above]).argsort(kind="stable")[: self.limits.prompts]])
 
     def add(
         self,
@@ -121,7 +121,7 @@ class Listing:
         }
         self._frames.append(to_frame(columns).hstack(_findings(results[chosen])))
         if (
-            sum(map(len, self._frames)) >= 1.5 * self.room.prompts
+            sum(map(len, self._frames)) >= 1.5 * self.limits.prompts
             or sum(frame.estimated_size() for frame in self._frames[1:]) > _BYTES_BEFORE_TRIMMING
         ):
             self._trim()
@@ -149,12 +149,12 @@ class Listing:
 
     def _trim(self) -> pl.DataFrame:
         frame = pl.concat(self._frames).sort("misfit", "index", descending=[True, False])
-        frame = frame.head(self.room.prompts)
+        frame = frame.head(self.limits.prompts)
         for cost, columns in _DETAILS.items():
-            fits = pl.col(cost).cum_sum() <= getattr(self.room, cost)
+            fits = pl.col(cost).cum_sum() <= getattr(self.limits, cost)
             kept = fits | (pl.col(cost) == 0)
             frame = frame.with_columns(pl.when(kept).then(pl.col(name)) for name in columns)
-        if len(frame) == self.room.prompts:
+        if len(frame) == self.limits.prompts:
             self._least = frame["misfit"][-1]
         self._frames = [frame]
         return frame

@@ -19,8 +19,8 @@ _COST_PER_PROMPT = 100
 _MATRICES = ("wins", "probabilities")
 
 
-class Sample:
-    """A reservoir: each prompt gets a random key, and the lowest that fit the budget stay."""
+class Reservoir:
+    """A random sample: each prompt gets a random key, and the lowest that fit the budget stay."""
 
     def __init__(self, budget: int = BUDGET) -> None:
         self._random, self._budget = np.random.default_rng(0), budget
@@ -66,7 +66,7 @@ class AnswerWithMisfit(NamedTuple):
 
 
 def with_misfit(
-    engine: Engine, answer: Answer, sample: Sample, options: AnalyzeOptions
+    engine: Engine, answer: Answer, sample: Reservoir, options: AnalyzeOptions
 ) -> AnswerWithMisfit:
     rate = options.false_discovery_rate
     if options.misfit:

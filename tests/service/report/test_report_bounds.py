@@ -17,8 +17,8 @@ from nashduel_service.report import text
 from nashduel_service.report.analysis import analysis_page
 from nashduel_service.report.digest import Digest
 from nashduel_service.report.leaderboard import leaderboard_page
-from nashduel_service.report.listing import Room
-from nashduel_service.report.misfit import AnswerWithMisfit, Sample
+from nashduel_service.report.listing import PageLimits
+from nashduel_service.report.misfit import AnswerWithMisfit, Reservoir
 from nashduel_service.report.page import Origin
 from nashduel_service.schemas.analysis import AnalyzeOptions
 from reports import Page, ring_of_votes
@@ -50,8 +50,8 @@ def mixed():
     return validated(forms[k % len(forms)]() for k in range(300)).batch
 
 
-def page_of(batch, cells=10**6, **room):
-    digest = Digest(Room(**room))
+def page_of(batch, cells=10**6, **limits):
+    digest = Digest(PageLimits(**limits))
     watched = replace(ANALYZE, watch=digest.add)
     first, *rest = (analyse(Validated(piece, []), watched) for piece in batch.split(cells))
     answer = sum(rest, first)
@@ -70,8 +70,8 @@ def test_every_prompt_is_listed_from_the_most_misfit_down(mixed):
 
 
 def test_a_cut_page_keeps_the_worst_and_says_so_whatever_the_batches(mixed):
-    room = {"prompts": 40, "responses": 30 * 63, "heat_maps": 10 * 9}
-    (whole, _), (pieces, _) = page_of(mixed, **room), page_of(mixed, 200, **room)
+    limits = {"prompts": 40, "responses": 30 * 63, "heat_maps": 10 * 9}
+    (whole, _), (pieces, _) = page_of(mixed, **limits), page_of(mixed, 200, **limits)
     assert (pieces.text, pieces.prompts) == (whole.text, whole.prompts)
     worst = [prompt["index"] for prompt in page_of(mixed)[0].prompts[:40]]
     assert [prompt["index"] for prompt in whole.prompts] == worst
@@ -96,7 +96,7 @@ def test_texts_that_do_not_fit_still_differ_and_the_page_says_so():
 def test_a_sample_keeps_to_its_budget_and_keeps_its_prompts_whole(mixed):
     samples = []
     for cells in (20, 200, 10**6):
-        sample = Sample(budget=5000)
+        sample = Reservoir(budget=5000)
         for piece in mixed.split(cells):
             sample.add(piece, piece.index % 7 > 0)
         samples.append(sample.prompts())
@@ -110,7 +110,7 @@ def test_a_sample_keeps_to_its_budget_and_keeps_its_prompts_whole(mixed):
 
 
 def test_a_prompt_beyond_the_budget_is_still_sampled(mixed):
-    sample = Sample(budget=1)
+    sample = Reservoir(budget=1)
     sample.add(mixed, np.ones(len(mixed), bool))
     assert len(sample.prompts()) == 1
 

@@ -24,7 +24,8 @@ def leaderboard(
     covariate: Annotated[
         list[str] | None,
         typer.Option(
-            help="A column to adjust for: side a's value less side b's. Repeatable.",
+            help="A column to adjust for: side a's value less side b's. For length, write "
+            "length=A/B, where columns A and B hold each side's text or its length. Repeatable.",
             metavar="COLUMN",
         ),
     ] = None,

@@ -57,7 +57,7 @@ def _paragraphs(board: Leaderboard, source: Source, ran: Invocation) -> Paragrap
     if board.items and source.layout == "votes" and not ran.flags["covariate"]:
         yield (
             "An item may lead only because its responses are longer. To take that out, add "
-            "--covariate COLUMN, for a column with side a's length less side b's."
+            "--covariate length=A/B, where columns A and B hold each side's text or its length."
         )
 
 

@@ -69,6 +69,8 @@ def _tournaments(summary: TournamentSummary, run: Run) -> Paragraphs:
 
 def _nash(summary: NashSummary, run: Run) -> Paragraphs:
     meaning = "It is the mixture of responses that no response beats on average"
+    if run.option("psi") not in (None, "identity"):
+        meaning += ", by the payoff --psi"
     if run.option("tau"):
         meaning += ", once straying from the reference policy is penalised"
     several = f"In {counted(summary.not_unique, 'prompt')}, other mixtures are as good."

@@ -23,7 +23,7 @@ _TARGETS = {
     "pmo": "PMO: the reward plus an entropy bonus, less a KL penalty towards the reference",
     "rlhf": "RLHF: the highest reward, less a KL penalty towards the reference",
     "psi_po": "ΨPO: the highest win rate against the reference, less a KL penalty",
-    "nash": "the Nash policy, which no response beats on average, apart from any --tau penalty",
+    "nash": "the Nash policy, which no response beats on average, allowing for any --tau or --psi",
 }
 
 
