@@ -117,7 +117,7 @@ def test_anonymous_votes_may_come_before_named_ones():
 
 def test_leaving_labellers_out_is_deleting_their_rows(save):
     path = save("prompt,a,b,winner,worker\np,x,y,a,ann\np,x,z,b,bo\nq,x,y,b,bo\n")
-    source = Input(path, without_labellers=frozenset({"bo"})).open()
+    source = Input(path, dropped_labellers=["bo"]).open()
     batch = source.whole(False).batch
     assert (batch.ids.tolist(), batch.responses.values.tolist()) == (["p"], ["x", "y"])
     assert source.left_out == 2
