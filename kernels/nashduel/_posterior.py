@@ -77,6 +77,7 @@ class Posterior(NamedTuple):
 @kernel(
     static=("uncertainty",),
     differentiable=False,
+    threaded=True,
     spread=POSITIVE_SCALAR,
     means=VECTOR,
     ranking_size=Spec("n", POSITIVE, or_scalar=True),

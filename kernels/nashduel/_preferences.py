@@ -98,6 +98,6 @@ def _fill(
     modelled = jax.nn.sigmoid(fitted.rewards[:, None] - fitted.rewards[None])
     modelled = jnp.where(jnp.abs(modelled - 0.5) <= FILLED_TIE, 0.5, modelled)
     modelled = jnp.where(fitted.converged[None, None], modelled, jnp.nan)
-    reach = fitted.reach.astype(p.dtype)
+    reach = fitted.components.reach.astype(p.dtype)
     implied = (1 + reach - transpose(reach)) / 2
-    return jnp.where(observed, p, jnp.where(fitted.together, modelled, implied))
+    return jnp.where(observed, p, jnp.where(fitted.components.together, modelled, implied))

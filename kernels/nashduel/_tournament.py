@@ -13,7 +13,7 @@ from nashduel._core.arguments import SPECS
 from nashduel._core.arithmetic import column_sums
 from nashduel._core.batching import diagonal, positions, take
 from nashduel._core.game import margins
-from nashduel._core.graph import count_triangles, reaches, walks
+from nashduel._core.graph import count_bits, count_triangles, pack, reaches, walks
 from nashduel._core.kernel import kernel
 from nashduel._core.layout import lanes_for
 
@@ -45,7 +45,7 @@ class Tournament(NamedTuple):
     borda: Float[Array, "*batch n"]
 
 
-@kernel()
+@kernel(threaded=True)
 def tournament(
     p: ArrayLike, observed: ArrayLike | None = None, mask: ArrayLike | None = None
 ) -> Tournament:
@@ -121,17 +121,13 @@ def _flatten(
 
 def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament:
     margin = margins(p, mask)
-    beats = margin > 0
-
-    def sums() -> list[Array]:
-        # Antisymmetry lets every sum run down the columns, and in floats that is the fastest way.
-        known = jnp.where(jnp.isnan(margin), 0, margin)
-        terms = known, jnp.sign(known), jnp.where(jnp.isnan(margin), 1, 0 * margin)
-        return list(map(column_sums, terms))
-
-    deficit, pairs_behind, unknown = batching.materialise(sums)
-    copeland = -pairs_behind.astype(jnp.int32)
-    opponents = mask.sum(axis=0, dtype=p.dtype, keepdims=True) - 1 - unknown
+    # Antisymmetry lets every sum run down the columns, which is the fastest way.
+    losses, wins = pack(margin > 0), pack(margin < 0)
+    unknown = batching.materialise(lambda: pack(jnp.isnan(margin)))
+    lost, won = count_bits(losses), count_bits(wins)
+    copeland, count = won - lost, mask.sum(axis=0, dtype=jnp.int32, keepdims=True)
+    deficit = column_sums(jnp.where(jnp.isnan(margin), 0, margin))
+    opponents = (count - 1 - count_bits(unknown)).astype(p.dtype)
     borda = 0.5 - deficit / jnp.where(mask, opponents, 0)
 
     tiers = _tiers(copeland, mask)
@@ -139,11 +135,19 @@ def _structure(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Tournament
     last_of_smith_set = jnp.where(smith_set, positions(len(p)), -1).max(axis=0)
     winner = jnp.where(smith_set.sum(axis=0, dtype=jnp.int32) == 1, last_of_smith_set, -1)
 
-    triples = count_triangles(beats, margin < 0)
+    # Where every pair has a winner, the scores alone give the number of triangles (Kendall and
+    # Babington Smith, 1940), and any cycle contains one.
+    complete = ((won + lost == count - 1) | ~mask).all(axis=0)
+    by_scores = (won * lost - won * (won - 1) // 2).sum(axis=0, dtype=jnp.int32) // 3
+    triples = control.cond(
+        complete.all(),
+        lambda: by_scores,
+        lambda: count_triangles(margin > 0, losses, wins),
+    )
     has_cycle = control.cond(
-        (triples > 0).all(),
+        (complete | (triples > 0)).all(),
         lambda: triples > 0,
-        lambda: (walks(beats) & diagonal(len(p))).any(axis=(0, 1)),
+        lambda: (walks(margin > 0) & diagonal(len(p))).any(axis=(0, 1)),
     )
     return Tournament(winner, smith_set, tiers, has_cycle, triples, copeland, borda)
 
@@ -154,15 +158,14 @@ def _tiers(copeland: Int[Array, "n b"], mask: Bool[Array, "n b"]) -> Int[Array, 
     The scores of k responses sum to k(n − k) exactly when they beat all the rest, and such a set
     always holds the k highest scores.
     """
-    ahead = (copeland[:, None] > copeland[None]) & mask[:, None]
+    # Equal scores are put in any order, so that each boundary has one response that opens it.
+    order = copeland * len(mask) + positions(len(mask))
+    ahead = (order[:, None] > order[None]) & mask[:, None]
     size = ahead.sum(axis=0, dtype=jnp.int32)
     score = jnp.where(ahead, copeland[:, None], 0).sum(axis=0, dtype=jnp.int32)
-    opens_tier = mask & (size > 0) & (score == size * (mask.sum(0, jnp.int32)[None] - size))
-    # Mark each boundary by its size, so that responses with equal scores count it once.
-    sizes = positions(len(mask))
-    boundary = (opens_tier[:, None] & (size[:, None] == sizes[None])).any(axis=0)
-    passed = boundary[:, None] & (sizes[:, None] <= size[None])
-    return jnp.where(mask, passed.sum(axis=0, dtype=jnp.int32), -1)
+    opens_tier = mask & (score == size * (mask.sum(0, jnp.int32)[None] - size))
+    opened = jnp.where(opens_tier, size, len(mask))[:, None] <= size[None]
+    return jnp.where(mask, opened.sum(axis=0, dtype=jnp.int32) - 1, -1)
 
 
 def _shortest_cycle(p: Float[Array, "n n b"], mask: Bool[Array, "n b"]) -> Int[Array, "n b"]:

@@ -9,6 +9,7 @@ import pytest
 
 import games
 import nashduel as nd
+from nashduel._core import threads
 
 KERNELS = [nd.preferences, nd.tournament, nd.shortest_cycle, nd.nash, nd.bradley_terry, nd.hodge]
 KERNELS += [nd.posterior]
@@ -67,3 +68,28 @@ assert loaded <= {"nashduel", "jax", "jaxlib", "numpy"}, loaded
 assert settings.items() <= jax.config.values.items()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("batch", [(7,), (5, 2), (1, 4)])
+def test_threads_change_no_answer(batch, monkeypatch):
+    wins = games.sparse_votes(np.random.default_rng(0), np.prod(batch), 4).reshape(*batch, 4, 4)
+    p, mask = wins / np.maximum(wins + wins.mT, 1), np.arange(4) < 3
+    monkeypatch.setenv("PJRT_NPROC", "3")
+    monkeypatch.setattr(threads, "_MIN_CELLS", 1)
+    with jax.enable_x64(False):  # a setting of this thread alone
+        shared = nd.tournament(p, wins + wins.mT > 0, mask)
+        whole = jax.jit(lambda: nd.tournament(p, wins + wins.mT > 0, mask))()
+        with pytest.raises(ValueError, match="does not match"):
+            nd.tournament(p, mask=np.ones((11, 4), bool))
+    for ours, theirs in zip(shared, whole, strict=True):
+        assert isinstance(ours, jax.Array)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("prior", [0.5, np.linspace(0.1, 1, 5), np.array([[0.1], [1.0]])])
+def test_threads_give_each_problem_its_own_options(prior, monkeypatch):
+    wins = games.sparse_votes(np.random.default_rng(0), 5, 4)
+    whole = jax.jit(nd.bradley_terry)(wins, prior)
+    monkeypatch.setenv("PJRT_NPROC", "2")
+    monkeypatch.setattr(threads, "_MIN_CELLS", 1)
+    np.testing.assert_allclose(nd.bradley_terry(wins, prior).rewards, whole.rewards, strict=True)

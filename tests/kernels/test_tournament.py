@@ -86,3 +86,14 @@ def test_agrees_with_graph_search(n, count):
         assert len(cycle) == oracles.girth(beats)
         assert result.has_cycle[index] == (len(cycle) > 0)
         assert (all_beats[cycle, np.roll(cycle, -1)] & mask[cycle]).all()
+
+
+def test_scores_count_the_triangles_where_every_pair_has_a_winner():
+    rng = np.random.default_rng(0)
+    wins, masks = games.random_rankings(rng, 20, 37, 3), games.masks(rng, 20, 37)
+    result = nd.tournament(*nd.preferences(wins, masks, missing="tie"), masks)
+    expected = [
+        oracles.cyclic_triples((x > x.T)[np.ix_(m, m)]) for x, m in zip(wins, masks, strict=True)
+    ]
+    np.testing.assert_array_equal(result.cyclic_triples, expected)
+    np.testing.assert_array_equal(result.has_cycle, np.array(expected) > 0)

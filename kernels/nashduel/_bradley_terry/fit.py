@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from nashduel._core import batching, control, newton
 from nashduel._core.arithmetic import column_sums
-from nashduel._core.batching import iterate, pairs_of, positions, select, transpose
-from nashduel._core.graph import mutual, reaches
+from nashduel._core.batching import iterate, pairs_of, select, transpose
+from nashduel._core.graph import Components
 from nashduel._core.layout import lanes_for
 from nashduel._core.linalg import solve_laplacian
 
@@ -24,13 +24,9 @@ if TYPE_CHECKING:
 class Fit(NamedTuple):
     rewards: Float[Array, "n b"]
     """Comparable within a component only."""
-    reach: Bool[Array, "n n b"]
-    """Whether a chain of wins leads from the row to the column."""
+    components: Components
+    """Of the graph of wins."""
     converged: Bool[Array, " b"]
-
-    @property
-    def together(self) -> Bool[Array, "n n b"]:
-        return mutual(self.reach)
 
 
 def flatten_wins(
@@ -54,11 +50,6 @@ def valid_wins(
     return jnp.maximum(marked, 0), marked.min(axis=0).min(axis=0) >= 0
 
 
-def last_of_component(together: Bool[Array, "n n b"]) -> Bool[Array, "n b"]:
-    index = positions(len(together))
-    return ~(together & (index[:, None] > index[None])).any(axis=0)
-
-
 class Sides(NamedTuple):
     """Wins, with their transpose stored beside them."""
 
@@ -80,14 +71,14 @@ class Sides(NamedTuple):
 
 def fit(sides: Sides) -> Fit:
     """The maximum-likelihood rewards within each strongly connected component."""
-    reach = reaches(sides.wins > 0)
-    together = mutual(reach)
+    components = Components.of(sides.wins > 0)
+    together = components.together
     wins, losses = sides = Sides(*(jnp.where(together, x, 0) for x in sides)).rescaled()
     won, lost = column_sums(losses), column_sums(wins)
     members = together.sum(axis=0, dtype=jnp.int32).astype(wins.dtype)
     start = jnp.where(lost > 0, (jnp.log(won) - jnp.log(lost)) * (1 - 1 / members), 0)
     rewards, converged = maximise_likelihood(sides, start)
-    return Fit(rewards, reach, converged)
+    return Fit(rewards, components, converged)
 
 
 def maximise_likelihood(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,12 +15,12 @@ from nashduel._bradley_terry.fit import (
     Sides,
     fit,
     flatten_wins,
-    last_of_component,
     valid_wins,
 )
 from nashduel._core import batching, control
 from nashduel._core.arithmetic import column_sums, log_of_normal, total
 from nashduel._core.kernel import kernel
+from nashduel._core.pairs import differences
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -51,7 +52,7 @@ class BradleyTerry(NamedTuple):
     converged: Bool[Array, "*batch"]
 
 
-@kernel(differentiable=False)
+@kernel(differentiable=False, threaded=True)
 def bradley_terry(
     wins: ArrayLike, prior: ArrayLike = 0.0, mask: ArrayLike | None = None
 ) -> BradleyTerry:
@@ -86,13 +87,15 @@ def _bradley_terry(
     sides = Sides.of(wins)
     compared = (sides.wins > 0) | (sides.losses > 0)
 
+    fit_once = jax.jit(fit)  # traced for the shapes and for the loop
+
     # A loop of one or two rounds compiles the fit once and, with no prior, runs it once.
     def refit(round_: Array, fits: tuple[Fit, Fit]) -> tuple[Fit, Fit]:
         added = jnp.where(compared, (round_ * prior / 2)[None, None], 0)
-        latest = fit(Sides(sides.wins + added, sides.losses + added))
+        latest = fit_once(Sides(sides.wins + added, sides.losses + added))
         return batching.select(round_ == 0, latest, fits[0]), latest
 
-    blank = Fit(jnp.zeros_like(wins[0]), compared, valid)
+    blank = batching.tree_map(jnp.zeros_like, jax.eval_shape(fit_once, sides))
     raw, smoothed = control.fori_loop(0, 1 + (prior > 0).any(), refit, (blank, blank))
 
     rewards, target = _across_components(smoothed, mask)
@@ -100,8 +103,7 @@ def _bradley_terry(
     numbers = rewards, target, _misspecification(*sides, raw), hodge.split(*sides).cyclic_share
     undefined = batching.tree_map(lambda x: jnp.full_like(x, jnp.nan), numbers)
     rewards, target, misspecification, cyclic_share = batching.select(valid, numbers, undefined)
-    reached_by_all = raw.reach.sum(axis=0, dtype=jnp.int32) == mask.sum(0, jnp.int32)[None]
-    identified = valid & (reached_by_all | ~mask).all(axis=0)
+    identified = valid & ((raw.components.is_last & mask).sum(axis=0, dtype=jnp.int32) == 1)
     converged = valid & raw.converged & smoothed.converged
     return BradleyTerry(rewards, target, identified, misspecification, cyclic_share, converged)
 
@@ -110,7 +112,7 @@ def _across_components(
     fitted: Fit, mask: Bool[Array, "n b"]
 ) -> tuple[Float[Array, "n b"], Float[Array, "n b"]]:
     """The rewards and the target. Unbeaten components share the target by their sizes."""
-    together, dtype = fitted.together, fitted.rewards.dtype
+    together, dtype = fitted.components.together, fitted.rewards.dtype
 
     def over_component(values: Array) -> Array:
         return column_sums(jnp.where(together, values[:, None], 0))
@@ -120,8 +122,7 @@ def _across_components(
     strength = jnp.exp(below_peak)
     share = together.sum(axis=0, dtype=jnp.int32).astype(dtype) / over_component(strength)
 
-    upstream = fitted.reach & ~together & last_of_component(together)[:, None]
-    depth = upstream.sum(axis=0, dtype=jnp.int32).astype(dtype)
+    depth = fitted.components.depth.astype(dtype)
     weight = jnp.where(mask & (depth == 0), strength * share, 0)
 
     count = mask.sum(axis=0, dtype=dtype, keepdims=True)
@@ -137,21 +138,19 @@ def _misspecification(
 ) -> Float[Array, " b"]:
     votes = wins + losses
     pairs = (votes > 0).sum(axis=0, dtype=jnp.int32).sum(axis=0).astype(wins.dtype)
-    lead = fitted.rewards[:, None] - fitted.rewards[None]
     p = wins / jnp.where(votes > 0, votes, 1)
-    divergence = misfit(jnp.where(fitted.together, votes, 0), p, lead)
-    return jnp.where(pairs > 0, divergence * pairs / total(votes), 0)
+    mass = jnp.where(fitted.components.together, wins, 0)
+    divergence = misfit(mass, p, differences(fitted.rewards))
+    return jnp.where(pairs > 0, divergence * pairs / column_sums(votes).sum(axis=0), 0)
 
 
 def misfit(
-    weight: Float[Array, "n n b"], p: Float[Array, "n n b"], lead: Float[Array, "n n b"]
+    mass: Float[Array, "n n b"], p: Float[Array, "n n b"], lead: Float[Array, "n n b"]
 ) -> Float[Array, " b"]:
-    """Σ weight · KL(P ‖ σ(lead)) over pairs, as a sum of P log(P / σ(lead)) over both orders."""
-    mass = weight * p
+    """Σ weight · KL(P ‖ σ(lead)) over pairs, given `mass` = weight · P in both orders."""
     lead = jnp.where(mass > 0, lead, 0)
     floored = jnp.maximum(p, jnp.finfo(p.dtype).tiny)
     ratio = floored * (1 + jnp.exp(-jnp.abs(lead)))
     # At lead = 0 this takes the same side as `abs`, so the gradient of the sum is right there.
     deficit = jnp.where(lead >= 0, 0, -lead)
-    terms = batching.materialise(lambda: mass * (log_of_normal(ratio) + deficit))
-    return jnp.maximum(total(terms), 0)
+    return jnp.maximum(total(mass * (log_of_normal(ratio) + deficit)), 0)

@@ -84,12 +84,15 @@ def from_host(name: str, value: Any, spec: Spec) -> Any:
     return value if widened is array and array.ndim == 0 else widened
 
 
-def batch_shapes(arrays: Mapping[str, Array], axes: Mapping[str, str]) -> dict[str, Shape]:
+def batch_shapes(
+    arrays: Mapping[str, Array | np.ndarray], specs: Mapping[str, Spec]
+) -> dict[str, Shape]:
     """Each array's batch dimensions. Raises `ValueError` for a shape that does not fit."""
     sizes: dict[str, int] = {}
     batches = {}
     for name, array in arrays.items():
-        labels = axes[name].split()
+        spec = specs[name]
+        labels = [] if spec.or_scalar and not array.ndim else (spec.axes or "").split()
         known = ", ".join(f"{x} = {sizes[x]}" for x in dict.fromkeys(labels) if x in sizes)
         rank = array.ndim - len(labels)
         if rank < 0 or any(

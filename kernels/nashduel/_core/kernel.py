@@ -14,19 +14,25 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from nashduel._core.arguments import SHARED, SPECS, Spec, batch_shapes, from_host
 from nashduel._core.policies import as_keys
 from nashduel._core.sharding import on_each_device
+from nashduel._core.threads import Threaded
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
 def kernel(
-    *, static: tuple[str, ...] = (), differentiable: bool = True, **specs: Spec
+    *,
+    static: tuple[str, ...] = (),
+    differentiable: bool = True,
+    threaded: bool = False,
+    **specs: Spec,
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Compile a function of a batch of problems, check its arguments, and follow the caller's mesh.
 
     Args:
         static: The arguments that are fixed at compile time.
         differentiable: If false, a gradient through the result is an error that says so.
+        threaded: Whether a direct call on small matrices may use every core; see `threads`.
         specs: The arguments whose meaning is not the one in `arguments.SPECS`.
     """
 
@@ -37,23 +43,23 @@ def kernel(
         def traced(**given: Any) -> Any:
             fixed = {name: x for name, x in given.items() if name in static or x is None}
             dynamic = {name: given[name] for name in own if name in given and name not in fixed}
-            axes = {name: labels for name in dynamic if (labels := own[name].axes) is not None}
-            arrays = {name: jnp.asarray(dynamic[name]) for name in axes}
-            axes |= {name: "" for name in axes if own[name].or_scalar and not arrays[name].ndim}
+            arrays = {k: jnp.asarray(x) for k, x in dynamic.items() if own[k].axes is not None}
             if "key" in arrays:
                 arrays["key"] = as_keys(arrays["key"])
-            run = partial(on_each_device, partial(function, **fixed), batch_shapes(arrays, axes))
+            run = partial(on_each_device, partial(function, **fixed), batch_shapes(arrays, own))
             if differentiable:
                 return run(dynamic | arrays)
             return _refuse_gradient(function.__name__.lstrip("_"), run, dynamic | arrays)
 
         traced.__name__ = function.__name__  # for profiles and compilation logs
         compiled = jax.jit(traced, static_argnames=static)
+        direct = Threaded(traced, static, own) if threaded else None
 
         @wraps(function)
         def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             given = signature.bind(*args, **kwargs).arguments
-            result: Result = compiled(**{k: from_host(k, x, own[k]) for k, x in given.items()})
+            given = {name: from_host(name, x, own[name]) for name, x in given.items()}
+            result: Result = (direct if direct and direct.suits(given) else compiled)(**given)
             return result
 
         return call

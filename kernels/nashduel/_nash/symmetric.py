@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_STEPS = 1000
 
 
-@kernel(differentiable=False)
+@kernel(differentiable=False, threaded=True)
 def nash(
     p: ArrayLike,
     log_reference: ArrayLike | None = None,

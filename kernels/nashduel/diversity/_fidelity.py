@@ -139,7 +139,7 @@ def _matching(p: Array, log_policy: Array, observed: Array, mask: Array) -> Matc
     magnitude = jnp.abs(jnp.maximum(log_policy[:, None], log_policy[None])) + COLLAPSED_LOG_ODDS
     collapsed = contested & (jnp.abs(lead) > COLLAPSED_LOG_ODDS + TIE + rounding(magnitude))
 
-    total = misfit(played.astype(p.dtype), 0.5 + margin, lead)
+    total = misfit(played * (0.5 + margin), 0.5 + margin, lead)
     valid = ~jnp.isnan(total) & (~mask | (log_policy < jnp.inf)).all(axis=0)
     valid &= (mask & (log_policy > -jnp.inf)).any(axis=0)
     counts = (jnp.where(valid, count(x), 0) for x in (compared, contested, collapsed))
@@ -159,5 +159,5 @@ def _audit(wins: Array, p: Array, rewards: Array, least: Array, mask: Array) -> 
     weight = jnp.where(
         votes > 0, votes / jnp.mean(votes, (0, 1), keepdims=True, where=votes > 0), 0
     )
-    loss = nan_unless(valid, misfit(weight, p, lead))
+    loss = nan_unless(valid, misfit(weight * p, p, lead))
     return Audit(agreed / majorities, majorities, loss, jnp.maximum(loss - least, 0))

@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
-from nashduel._bradley_terry.fit import Sides, fit, last_of_component, valid_wins
+from nashduel._bradley_terry.fit import Sides, fit, valid_wins
 from nashduel._core import batching, control
 from nashduel._core.kernel import kernel
 from nashduel._core.layout import lanes_for
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
 Chances = tuple[Array, Array]
-"""The fitted chance that the row beats the column, and whether they share a component."""
+"""The fitted chance that the row beats the column, and which responses end their components."""
 
 
 class NoiseFloor(NamedTuple):
@@ -77,8 +77,8 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
         latest = _chances(wins + round_ * ties / 2)
         return batching.select(round_ == 0, latest, fits[0]), latest
 
-    blank = wins, wins > 0
-    (p, together), (halved, _) = control.fori_loop(0, 1 + ties.any(), refit, (blank, blank))
+    blank = wins, everyone
+    (p, is_last), (halved, _) = control.fori_loop(0, 1 + ties.any(), refit, (blank, blank))
     a, b = _pairs(n)
     pairs = PairCounts(wins[a, b] + wins[b, a], ties[a, b], p[a, b], halved[a, b])
     moments = Moments.of(pairs).mean
@@ -87,7 +87,7 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
         upper = jnp.zeros_like(wins).at[a, b].add(values)
         return upper + sign * batching.transpose(upper)
 
-    inverse = _invert(_laplacian(spread(moments(0, 2), 1)), last_of_component(together))
+    inverse = _invert(_laplacian(spread(moments(0, 2), 1)), is_last)
     resistance = inverse[a, a] + inverse[b, b] - 2 * inverse[a, b]
 
     def slope_on_wins(covariance: Array) -> Array:
@@ -117,9 +117,9 @@ def _noise_floor(wins: Float[Array, "n n b"], ties: Float[Array, "n n b"]) -> No
 
 
 def _chances(wins: Float[Array, "n n b"]) -> Chances:
-    fitted = fit(Sides.of(wins))
-    within = jax.nn.sigmoid(fitted.rewards[:, None] - fitted.rewards[None])
-    return jnp.where(fitted.together, within, fitted.reach), fitted.together
+    rewards, components, _ = fit(Sides.of(wins))
+    within = jax.nn.sigmoid(rewards[:, None] - rewards[None])
+    return jnp.where(components.together, within, components.reach), components.is_last
 
 
 def _pairs(n: int) -> tuple[Array, Array]:
