@@ -70,7 +70,7 @@ class Model:
     def judge_embeddings(
         self,
         embeddings: NDArray[np.floating],
-        responses: Segments,
+        responses: Sequence[int] | Segments,
         prompts: Prompts | None = None,
         prompt_embeddings: NDArray[np.floating] | None = None,
     ) -> Floats:
@@ -78,7 +78,7 @@ class Model:
 
         Args:
             embeddings: Shape (responses, dimensions), with all prompts' responses end to end.
-            responses: How many responses each prompt has.
+            responses: How many responses each prompt has, such as `[3, 2]`.
             prompts: Their texts, which a model with no encoder ignores. A prompt that is not given
                 counts as the mean of the prompts in training.
             prompt_embeddings: Shape (prompts, prompt_dimensions), in place of `prompts`.
@@ -86,6 +86,8 @@ class Model:
         Returns:
             Each prompt's matrix, flattened and end to end: P(the row beats the column).
         """
+        if not isinstance(responses, Segments):
+            responses = Segments(np.array(responses, int))
         _check_shape("embeddings", embeddings, len(responses.owner), self.dimensions)
         if prompt_embeddings is None:
             prompt_embeddings = self._embed_prompts(prompts or [None] * len(responses))
