@@ -1,6 +1,6 @@
 """Print how well targets predict held-out votes, and how well their uncertainty is calibrated.
 
-`make bench-estimates` runs it. An argument, `held-out` or `calibration`, selects one table.
+`make bench-estimates` runs it. The argument `held-out`, `calibration` or `cycles` selects a table.
 """
 
 import sys
@@ -11,9 +11,10 @@ import choix
 import jax
 import numpy as np
 import polars as pl
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import few_votes
+import nashduel as nd
 from nashduel_service import targets
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -132,6 +133,32 @@ def calibration():
             )
 
 
+def cycles(prompts=5000):
+    """Nash targets of three responses that cycle 80/20, and of three that a reward model fits."""
+    jax.config.update("jax_enable_x64", True)
+    rng = np.random.default_rng(0)
+    ring, rewards = np.roll(np.eye(3), 1, axis=1), rng.normal(size=(prompts, 3, 1))
+    truths = {
+        "a cycle": np.broadcast_to(0.5 + 0.3 * (ring - ring.T), (prompts, 3, 3)),
+        "a reward model": expit(rewards - rewards.mT),
+    }
+    print(
+        "| Truth | Votes a pair | One response: default, observed | True exploitability: the same |"
+    )
+    print("| --- | ---: | ---: | ---: |")
+    for name, truth in truths.items():
+        for votes in (3, 5, 12, 30):
+            upper = np.triu(rng.binomial(votes, truth), 1)
+            wins = (upper + np.tril(votes - upper.mT, -1)).astype(float)
+            estimates = nd.posterior(wins, uncertainty=False), nd.preferences(wins)
+            policies = [np.asarray(nd.nash(x.p).policy) for x in estimates]
+            pure = (f"{(x.max(axis=1) > 0.999).mean():.0%}" for x in policies)
+            gains = (np.einsum("bij,bj->bi", truth - 0.5, x).max(axis=1).mean() for x in policies)
+            exploitable = ", ".join(f"{gain:.2f}" for gain in gains)
+            print(f"| {name} | {votes} | {', '.join(pure)} | {exploitable} |", flush=True)
+
+
 if __name__ == "__main__":
-    for table in sys.argv[1:] or ("held-out", "calibration"):
-        {"held-out": held_out, "calibration": calibration}[table]()
+    tables = {"held-out": held_out, "calibration": calibration, "cycles": cycles}
+    for table in sys.argv[1:] or tables:
+        tables[table]()

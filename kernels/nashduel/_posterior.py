@@ -2,6 +2,7 @@
 
 The model is logit P[i, j] = rᵢ − rⱼ + cᵢⱼ, with normal priors on the rewards r and on the pair
 effects cᵢⱼ = −cⱼᵢ. The posterior is approximated by a normal distribution at its mode (Laplace).
+A prompt whose votes run in cycles gets a wider prior on its pair effects, so that those survive.
 """
 
 from __future__ import annotations
@@ -32,7 +33,11 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
 PAIR_SPREAD = 0.4
-"""The prior's standard deviation of a pair effect. It lets well-attested cycles through."""
+"""The prior's standard deviation of a pair effect, unless the prompt's votes call for more."""
+_WIDEST_PAIR_SPREAD = 2.0
+# The standard deviations of its χ² statistic that are put down to chance. Three single votes in a
+# cycle stay within them.
+_NOISE_DEVIATIONS = 1.5
 
 _Z_90 = 1.6448536269514722
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -162,9 +167,8 @@ def _posterior(
     mode, cautious = (batching.tree_map(itemgetter(index), modes) for index in (0, -1))
 
     # The mean of σ(x) for a normal x is close to σ(mean / √(1 + π·variance / 8)) (MacKay, 1992).
-    variance = (
-        mode.slack**2 * variance_of_differences(mode.covariance) + PAIR_SPREAD**2 * mode.slack
-    )
+    variance = mode.slack**2 * variance_of_differences(mode.covariance)
+    variance += mode.pair_variance * mode.slack
     pairs = pairs_of(mask)
     log_odds = mode.log_odds * lax.rsqrt(1 + math.pi / 8 * variance)
     log_odds = materialise(lambda: jnp.where(pairs, log_odds, 0))
@@ -205,12 +209,21 @@ def dependence_of_rankings(sides: Sides, size: Float[Array, "n b"]) -> Float[Arr
     return jnp.minimum(factor[:, None], factor[None])
 
 
+class _Point(NamedTuple):
+    rewards: Float[Array, "n b"]
+    log_odds: Float[Array, "n n b"]
+    size: Float[Array, " b"]
+    """Of the step that led here."""
+
+
 class _Mode(NamedTuple):
     log_odds: Float[Array, "n n b"]
     covariance: Float[Array, "n n b"]
     """Of the rewards."""
     slack: Float[Array, "n n b"]
     """How far a pair's log-odds follow rᵢ − rⱼ: 1 without votes, and 0 once its votes fix them."""
+    pair_variance: Float[Array, "1 1 b"]
+    """The prior's, of a pair effect."""
     converged: Bool[Array, " b"]
 
 
@@ -219,32 +232,67 @@ def _find_mode(sides: Sides, means: Float[Array, "n b"], precision: Float[Array,
     (wins, losses), tolerance = sides, newton.tolerance(means.dtype)
     votes = wins + losses
 
-    def derivatives(log_odds: Array) -> tuple[Array, Array, Array]:
+    def derivatives(log_odds: Array, pair_variance: Array) -> tuple[Array, Array, Array]:
         p, q = _chances(log_odds)
         curvature = votes * p * q
-        return wins * q - losses * p, curvature, 1 / (1 + PAIR_SPREAD**2 * curvature)
+        return wins * q - losses * p, curvature, 1 / (1 + pair_variance * curvature)
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rewards, log_odds, _ = state
+    def step(pair_variance: Array, point: _Point) -> _Point:
+        rewards, log_odds, _ = point
         effects = log_odds - differences(rewards)
-        gradient, curvature, slack = materialise(lambda: derivatives(log_odds))
+        gradient, curvature, slack = materialise(lambda: derivatives(log_odds, pair_variance))
         weights = curvature * slack
         # The flows are antisymmetric, so a column's sum is minus its row's.
         pull = precision * (means - rewards) - column_sums(slack * gradient + weights * effects)
         degree = column_sums(weights) + precision
         direction, _ = conjugate_gradients(weights, degree, pull, tolerance**0.75, far=1e-2)
-        change = slack * (differences(direction) + PAIR_SPREAD**2 * gradient - effects)
+        change = slack * (differences(direction) + pair_variance * gradient - effects)
         size = jnp.abs(jnp.where(votes > 0, change, 0)).max(axis=0).max(axis=0)
         part = newton.damping(size)
-        return rewards + part[None] * direction, log_odds + part[None, None] * change, size
+        return _Point(rewards + part[None] * direction, log_odds + part[None, None] * change, size)
 
-    start = means, differences(means), jnp.full_like(means[0], jnp.inf)
-    _, log_odds, size = batching.iterate(
-        step, start, lambda state: ~(state[2] > tolerance), newton.MAX_STEPS
-    )
-    _, curvature, slack = derivatives(log_odds)
+    # The second round moves only the problems whose prior the first has widened.
+    def solve(round_: Array, state: tuple[_Point, Array]) -> tuple[_Point, Array]:
+        point, variance = state
+        point = batching.iterate(
+            partial(step, variance), point, lambda x: ~(x.size > tolerance), newton.MAX_STEPS
+        )
+        _, curvature, slack = derivatives(point.log_odds, variance)
+        # At the mode this equals the gradient, which loses its digits on a pair with many votes.
+        residuals = jnp.where(votes > 0, point.log_odds - differences(point.rewards), 0) / variance
+        extra = jnp.where(round_ == 0, _extra_variance(residuals, curvature * slack), 0)
+        wider = jnp.minimum(variance + extra[None, None], _WIDEST_PAIR_SPREAD**2)
+        return point._replace(size=jnp.where(extra > 0, jnp.inf, point.size)), wider
+
+    start = _Point(means, differences(means), jnp.full_like(means[0], jnp.inf))
+    usual = jnp.full_like(means[:1, None], PAIR_SPREAD**2)
+    (_, log_odds, size), variance = control.fori_loop(0, 2, solve, (start, usual))
+    _, curvature, slack = derivatives(log_odds, variance)
     hessian = laplacian(curvature * slack) + jnp.where(diagonal(len(means)), precision[None], 0)
-    return _Mode(log_odds, invert_definite(hessian), slack, size <= tolerance)
+    return _Mode(log_odds, invert_definite(hessian), slack, variance, size <= tolerance)
+
+
+def _extra_variance(
+    residuals: Float[Array, "n n b"], weights: Float[Array, "n n b"]
+) -> Float[Array, " b"]:
+    """How much more the pair effects vary than the prior allows (DerSimonian and Laird, 1986).
+
+    `residuals` are each pair's wins beyond the fitted ones, and `weights` their variances. The part
+    of them that no rewards explain has a χ² statistic, with one degree of freedom for each
+    independent cycle of compared pairs. Only what exceeds its noise counts.
+    """
+    # The floor keeps one upset against long odds from passing for strong evidence.
+    weights = jnp.maximum(weights, jnp.abs(residuals) / 4)
+    compared = weights > 0
+    squares = residuals**2 / jnp.where(compared, weights, 1)
+    pairs_each, degree = compared.sum(axis=0, dtype=weights.dtype), column_sums(weights)
+    by_rewards = column_sums(residuals) ** 2 / jnp.where(degree > 0, degree, 1)
+    statistic = (column_sums(squares) / 2 - by_rewards).sum(axis=0)
+    pairs = pairs_each.sum(axis=0) / 2
+    cycles = pairs - (pairs_each > 0).sum(axis=0, dtype=weights.dtype) + 1
+    excess = statistic - cycles - _NOISE_DEVIATIONS * jnp.sqrt(2 * cycles)
+    mean_weight = degree.sum(axis=0) / (2 * pairs)
+    return jnp.where((cycles > 0) & (excess > 0), excess / (cycles * mean_weight), 0)
 
 
 def _true_rewards(
@@ -263,7 +311,7 @@ def _true_rewards(
     solver = invert_definite(laplacian(weights) + anchor)
     through_rewards = laplacian(weights * mode.slack)
     flows = matmul(matmul(through_rewards, mode.covariance), through_rewards)
-    flows += laplacian(weights**2 * PAIR_SPREAD**2 * mode.slack)
+    flows += laplacian(weights**2 * mode.pair_variance * mode.slack)
     centre = rewards + apply(solver, column_sums(weights * (log_odds - mode.log_odds)))
     return centre, matmul(matmul(solver, flows), solver)
 

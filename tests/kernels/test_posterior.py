@@ -27,13 +27,13 @@ def sparse_votes(rng, n, counts=(0, 0, 1, 3, 40)):
     return (upper + (votes - upper).T).astype(float)
 
 
-def laplace(wins, spread, means):
+def laplace(wins, spread, means, pair_spread=PAIR_SPREAD):
     """The same model in SciPy, with every reward and pair effect as a parameter of its own."""
     n = len(wins)
     a, b = np.triu_indices(n, 1)
     design = np.hstack([np.eye(n)[a] - np.eye(n)[b], np.eye(len(a))])
     centre = np.append(means, np.zeros(len(a)))
-    precision = np.append(np.full(n, spread), np.full(len(a), PAIR_SPREAD)) ** -2.0
+    precision = np.append(np.full(n, spread), np.full(len(a), pair_spread)) ** -2.0
     won, lost = wins[a, b], wins[b, a]
 
     def loss(x):
@@ -46,8 +46,22 @@ def laplace(wins, spread, means):
         return np.diag(precision) + design.T @ (curvature[:, None] * design)
 
     x = minimize(loss, centre, jac=True, hess=hessian, method="trust-exact", tol=1e-10).x
+    if pair_spread == PAIR_SPREAD and (extra := extra_variance(won, lost, design, x)) > 0:
+        return laplace(wins, spread, means, min(2, np.sqrt(PAIR_SPREAD**2 + extra)))
     variance = np.einsum("pi,ij,pj->p", design, np.linalg.inv(hessian(x)), design)
     return expit(design @ x / np.sqrt(1 + np.pi * variance / 8))
+
+
+def extra_variance(won, lost, design, x):
+    """The method of moments, on the list of compared pairs."""
+    votes, p = (won + lost)[won + lost > 0], expit(design @ x)[won + lost > 0]
+    incidence = design[won + lost > 0, : -len(won)]
+    incidence = incidence[:, incidence.any(axis=0)]
+    residual = won[won + lost > 0] - votes * p
+    weight = np.maximum(1 / (1 / (votes * p * (1 - p)) + PAIR_SPREAD**2), abs(residual) / 4)
+    chi2 = sum(residual**2 / weight) - sum((residual @ incidence) ** 2 / (weight @ abs(incidence)))
+    cycles = len(incidence) - incidence.shape[1] + 1
+    return cycles > 0 and (chi2 - cycles - 1.5 * np.sqrt(2 * cycles)) / (cycles * weight.mean())
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -119,6 +133,27 @@ def test_a_real_cycle_survives():
     plenty = posterior(1000 * wins, ranking_size=3.0)
     assert plenty.p[0, 1] == pytest.approx(0.9, abs=1e-4)
     assert plenty.uncertainty.upper - plenty.uncertainty.lower == pytest.approx(0, abs=3e-3)
+
+
+def test_a_cycle_beyond_chance_keeps_its_nash_policy():
+    """Its p-value is 0.0002. A fixed prior on the pair effects gave one response everything."""
+    wins = np.array([[0, 11, 2], [1, 0, 8], [10, 4, 0]])
+    as_cast = np.array([2, 4, 5]) / 11
+    assert nd.nash(posterior(wins).p).policy == pytest.approx(as_cast, abs=0.01)
+
+
+def test_single_votes_in_a_cycle_are_put_down_to_chance():
+    p = posterior(np.roll(np.eye(3), 1, axis=1)).p
+    assert 0.5 < p[0, 1] < 0.53
+
+
+def test_true_cycles_seldom_collapse_on_a_dozen_votes():
+    rng, ring = np.random.default_rng(0), ([0, 1, 2], [1, 2, 0])
+    wins = np.zeros((PROMPTS, WIDTH, WIDTH))
+    wins[:, *ring] = rng.binomial(12, 0.8, (PROMPTS, 3))
+    wins[:, *ring[::-1]] = 12 - wins[:, *ring]
+    p = nd.posterior(wins, np.arange(WIDTH) < 3, 1.0, np.zeros(WIDTH), 2.0).p
+    assert (p[:, *ring] > 0.5).all(axis=1).mean() > 0.8
 
 
 def test_a_ranking_counts_for_less_than_its_pairs_would():
