@@ -21,7 +21,7 @@ from nashduel_service.engine.engine import Engine
 from nashduel_service.errors import InputError
 from nashduel_service.library import Input
 from nashduel_service.operations.labellers import find_flagged
-from nashduel_service.operations.plans import PlannedVotes, admit, make_plan
+from nashduel_service.operations.plans import PlannedVotes, make_plan, plannable
 from nashduel_service.readers.blocks import ReadOptions, TableBlock
 from nashduel_service.readers.layouts.roles import Selection
 from nashduel_service.readers.shards import Shards
@@ -102,7 +102,7 @@ def _batches(source: Source, progress: Callable[[str, float], None]) -> Iterator
     start = 0
     for chunk in source.chunks(lambda share: progress("Reading", share)):
         try:
-            batch = admit(chunk(False))
+            batch = plannable(chunk(False))
         except InputError as error:
             if error.fault.prompt is None:
                 raise

@@ -13,7 +13,7 @@ from nashduel_service.api.scheduler import Task
 from nashduel_service.engine.engine import shared_engine
 from nashduel_service.errors import InputError
 from nashduel_service.operations.catalogue import OPERATIONS
-from nashduel_service.pipeline import Job
+from nashduel_service.pipeline.job import Job
 from nashduel_service.readers import chunks
 from nashduel_service.readers import json_prompts as prompts_reader
 from nashduel_service.schemas.settings import Limits
@@ -141,6 +141,6 @@ def test_chunks_make_the_answer_of_the_whole(client, monkeypatch, values_kept):
 
     whole = answer(), answer(on_error="report")
     monkeypatch.setattr(chunks, "_PROMPTS", 2)
-    monkeypatch.setattr("nashduel_service.pipeline.VALUES_KEPT", values_kept)
+    monkeypatch.setattr("nashduel_service.pipeline.checks.VALUES_KEPT", values_kept)
     assert answer() == whole[0]
     assert json.loads(answer(on_error="report")) == close(whole[1])

@@ -61,7 +61,7 @@ def test_a_file_of_keys_is_followed_and_never_opens_the_door(save, monkeypatch):
     keys = Keys(["given"], file)
 
     def admitted():
-        return [key for key in (b"given", b"first", b"next", b"") if keys.admit(b"Bearer " + key)]
+        return [key for key in (b"given", b"first", b"next", b"") if keys.accept(b"Bearer " + key)]
 
     assert admitted() == [b"given", b"first"]
     file.write_text("next")

@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse
 from starlette.routing import Route
 
 from nashduel_service.api.admission import Admission
+from nashduel_service.api.handler import RequestHandler
 from nashduel_service.api.intake import operation_intake, whole_operation_intake
 from nashduel_service.api.keys import Keys
 from nashduel_service.api.metrics import Metrics
@@ -15,7 +16,6 @@ from nashduel_service.api.middleware import DOCS_FILES, OPEN_PATHS, RequestMiddl
 from nashduel_service.api.openapi import OpenApiBuilder
 from nashduel_service.api.problems import answer_with_problems
 from nashduel_service.api.readiness import Readiness
-from nashduel_service.api.routes import RequestHandler
 from nashduel_service.api.scheduler import open_pools
 from nashduel_service.api.status import add_status_routes
 from nashduel_service.engine.engine import Engine, shared_engine

@@ -18,7 +18,7 @@ from nashduel_service.data.budget import check_limit
 from nashduel_service.engine.engine import Engine
 from nashduel_service.judges.scheduler import JudgeScheduler
 from nashduel_service.operations.common.operation import Operation, WholeOperation
-from nashduel_service.pipeline import Job
+from nashduel_service.pipeline.job import Job
 from nashduel_service.readers.arrow_limits import measure
 from nashduel_service.readers.chunks import Chunks, arrow_chunks, json_chunks
 from nashduel_service.readers.json_prompts import (
@@ -73,9 +73,9 @@ def operation_intake(
 
     def open_bulk(body: bytes, envelope: Envelope) -> Task:
         if not envelope.arrow_body:
-            texts, given = split_large_request(body, limits.prompts)
-            chunks = partial(json_chunks, texts, limits)
-            return bulk(job_of(given, envelope), chunks, envelope.writer, len(body), len(texts))
+            prompts, given = split_large_request(body, limits.prompts)
+            chunks = partial(json_chunks, prompts, limits)
+            return bulk(job_of(given, envelope), chunks, envelope.writer, len(body), len(prompts))
         job, (rows, size) = job_of({}, envelope), measure(body)
         check_limit(rows, limits.prompts, "prompts")
         check_size(size, limits.body_bytes, "once decompressed, a body")
@@ -85,13 +85,13 @@ def operation_intake(
     def intake(body: bytes, envelope: Envelope) -> Task:
         if len(body) > small_bytes or envelope.arrow_body:
             return OpenBody(len(body), partial(open_bulk, body, envelope))
-        texts, given = split_request(body, limits.prompts)
+        prompts, given = split_request(body, limits.prompts)
         job = shared_job(msgspec.json.encode(given), envelope)
         batchable = envelope.writer is JSON_WRITER and not job.options.whole_input_option
-        if batchable and 0 < len(texts) <= _SMALL_PROMPTS:
-            return SmallRequest(admission, job, len(body) + _RESULT_BYTES * len(texts), texts)
-        chunks = partial(json_chunks, texts, limits)
-        return bulk(job, chunks, envelope.writer, len(body), len(texts))
+        if batchable and 0 < len(prompts) <= _SMALL_PROMPTS:
+            return SmallRequest(admission, job, len(body) + _RESULT_BYTES * len(prompts), prompts)
+        chunks = partial(json_chunks, prompts, limits)
+        return bulk(job, chunks, envelope.writer, len(body), len(prompts))
 
     return intake
 
@@ -104,21 +104,21 @@ def whole_operation_intake(
     def open_whole(body: bytes, envelope: Envelope) -> Task:
         if envelope.arrow_body:
             raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "this endpoint takes only JSON")
-        texts: Sequence[msgspec.Raw] = ()
-        if operation.pool:
-            texts, given = split_large_request(body, limits.prompts)
+        prompts: Sequence[msgspec.Raw] = ()
+        if operation.combine:
+            prompts, given = split_large_request(body, limits.prompts)
             # The prompts are all held at once, so the limit of one prompt applies to the body.
             check_limit(count_values(body), limits.prompt_values, "names, numbers and lists")
         else:
             given = decode_options(body)
         options = operation.options.parse(envelope.options(given))
-        read = partial(read_prompts, texts, report=False) if operation.pool else lambda: None
+        read = partial(read_prompts, prompts, report=False) if operation.combine else lambda: None
         return PipelineTask(
             admission,
             pipeline.run_whole(engine, operation, options, read, limits),
             lambda results: Reply([results[0].model_dump_json().encode()], JSON),
             _pool_by_size(len(body)),
-            len(body) + _RESULT_BYTES * len(texts),
+            len(body) + _RESULT_BYTES * len(prompts),
             id(operation),
         )
 

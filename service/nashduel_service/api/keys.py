@@ -32,7 +32,7 @@ class Keys:
             if not self._filed and not self._given:
                 raise InputError("holds no key; write one a line", str(file))
 
-    def admit(self, authorization: bytes) -> bool:
+    def accept(self, authorization: bytes) -> bool:
         """Whether an `Authorization` header will do."""
         if not self.required:
             return True

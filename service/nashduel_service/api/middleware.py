@@ -87,7 +87,7 @@ class RequestMiddleware:
             await send(message)
 
         is_open = path in OPEN_PATHS or path.startswith(f"{DOCS_FILES}/")
-        allowed = is_open or self._keys.admit(headers.get(b"authorization", b""))
+        allowed = is_open or self._keys.accept(headers.get(b"authorization", b""))
         failure = None
         try:
             await (self._app if allowed else _NO_KEY)(scope, receive_body, send_with_id)

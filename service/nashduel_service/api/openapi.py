@@ -66,7 +66,7 @@ class OpenApiBuilder:
 
     def add_whole_operation(self, name: str, operation: WholeOperation[Any]) -> None:
         request = operation.options
-        if operation.pool:
+        if operation.combine:
             title = request.__name__.replace("Options", "Request")
             prompts = list[Prompt], Field(description=_POOLED_PROMPTS)
             request = create_model(title, __base__=request, prompts=prompts)

@@ -21,7 +21,8 @@ from nashduel_service.engine.buckets import width_for
 from nashduel_service.errors import Fault, InputError
 from nashduel_service.judges.scheduler import PendingJudgement
 from nashduel_service.operations.common.answer import body_parts, json_lines
-from nashduel_service.pipeline import Job
+from nashduel_service.pipeline.checks import check, costs
+from nashduel_service.pipeline.job import Job
 from nashduel_service.ragged import Segments
 from nashduel_service.readers.json_prompts import read_prompts
 
@@ -103,16 +104,16 @@ class SmallRequest(Task):
     pool = "small"
 
     def __init__(
-        self, admission: Admission, job: Job, size: int, texts: Sequence[msgspec.Raw]
+        self, admission: Admission, job: Job, size: int, prompts: Sequence[msgspec.Raw]
     ) -> None:
-        self.size, self._admission, self._job, self._texts = size, admission, job, texts
+        self.size, self._admission, self._job, self._prompts = size, admission, job, prompts
         self.queue_key, self.batch_key = (job.kernel_key, COMMON_WIDTH), job
 
     def run(self, others: Sequence[Self]) -> Sequence[Any]:
         tasks, job = [self, *others], self._job
-        requests = Segments(np.array([len(task._texts) for task in tasks]))
-        texts = list(chain.from_iterable(task._texts for task in tasks))
-        batch, faults, *_ = pipeline.admit(job, read_prompts(texts, report=True))
+        requests = Segments(np.array([len(task._prompts) for task in tasks]))
+        prompts = list(chain.from_iterable(task._prompts for task in tasks))
+        batch, faults, *_ = check(job, read_prompts(prompts, report=True))
 
         # From here on, a prompt is numbered by its place in its own request.
         owner = requests.owner[batch.index]
@@ -122,8 +123,8 @@ class SmallRequest(Task):
             place = int(requests.place[fault.prompt])
             own_faults[requests.owner[fault.prompt]].append(replace(fault, prompt=place))
 
-        admitted = Segments(np.bincount(owner, minlength=len(tasks)))
-        each = zip(tasks, pipeline.costs(job, batch, admitted), admitted.slices(), strict=True)
+        checked = Segments(np.bincount(owner, minlength=len(tasks)))
+        each = zip(tasks, costs(job, batch, checked), checked.slices(), strict=True)
         outcomes = [
             task._leave_batch(cost, own_faults[number], batch, rows)
             for number, (task, cost, rows) in enumerate(each)
@@ -131,7 +132,7 @@ class SmallRequest(Task):
         staying = np.array([outcome is None for outcome in outcomes])
         if not staying.all():
             batch = batch.select(np.flatnonzero(staying[owner]))
-        replies = iter(_solve_together(job, batch, admitted.lengths[staying]))
+        replies = iter(_solve_together(job, batch, checked.lengths[staying]))
         return [outcome or next(replies) for outcome in outcomes]
 
     def _leave_batch(self, cost: Cost, faults: list[Fault], batch: Batch, rows: slice) -> Any:
@@ -152,7 +153,7 @@ class SmallRequest(Task):
             return WideRequest(job, self.size, own, width)
         # A judge's queries are hashed and its verdicts solved outside the busiest queue.
         pool = "medium" if pool == "small" else pool
-        steps = pipeline.run_admitted(job, [Validated(own, faults)])
+        steps = pipeline.run_checked(job, [Validated(own, faults)])
         reply = partial(join_answers, JSON_WRITER)
         return PipelineTask(self._admission, steps, reply, pool, self.size, job.kernel_key, cost)
 

@@ -22,6 +22,8 @@ from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.catalogue import OPERATIONS, WHOLE_OPERATIONS
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation, WholeOperation
+from nashduel_service.pipeline.checks import check
+from nashduel_service.pipeline.job import Job
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.schemas.settings import ServiceSettings
 
@@ -63,11 +65,11 @@ def _run_operation(engine: Engine, operation: Operation[Any], responses: int) ->
     for body in bodies:
         options = operation.schema.options.parse(_options_of(body))
         if operation.work(options) <= _MAX_WORK:
-            job = pipeline.Job(engine, operation, options, encode=Answer.to_json)
+            job = Job(engine, operation, options, encode=Answer.to_json)
             prompts = _read(body)
-            # Only a panel's verdicts need admitting, and made-up prompts may lack other fields.
-            prompts = pipeline.admit(job, prompts) if options.panel else prompts
-            list(pipeline.run_admitted(job, [prompts]))
+            # Only a panel's verdicts need checking, and made-up prompts may lack other fields.
+            prompts = check(job, prompts) if options.panel else prompts
+            list(pipeline.run_checked(job, [prompts]))
 
 
 def _batches(n: int) -> Iterator[list[dict[str, Any]]]:
@@ -88,7 +90,7 @@ def _batches(n: int) -> Iterator[list[dict[str, Any]]]:
 def _run_examples(engine: Engine, operation: WholeOperation[Any]) -> None:
     for example in operation.examples.values():
         options = operation.options.parse(_options_of(example))
-        read = partial(_read, example) if operation.pool else lambda: None
+        read = partial(_read, example) if operation.combine else lambda: None
         list(pipeline.run_whole(engine, operation, options, read, None))
 
 

@@ -43,7 +43,7 @@ def judge_file(
 ) -> str:
     """Write `output`, and return a summary for the terminal."""
     batches: list[Batch] = []
-    operation = replace(PREFERENCES, watch=lambda _, batch, *rest: batches.append(batch))
+    operation = replace(PREFERENCES, on_batch=lambda _, batch, *rest: batches.append(batch))
     with _work_folder(output) as (journal, draft):
         scheduler = JudgeScheduler(judge, journal)
         answers, _ = stream_on(

@@ -182,13 +182,14 @@ class _Solver:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         from nashduel_service import library, pipeline
+        from nashduel_service.pipeline.checks import check
 
         job, source = self._job, _source(pl.DataFrame(batch).sort(_INDEX), self._chosen)
         prompts = source.whole(job.reports_errors)
         rows = prompts.first_rows
         assert rows is not None
-        admitted = pipeline.admit(job, library.prepare(job, prompts, source, self._table))
-        answer = reduce(add, pipeline.blocking(pipeline.run_admitted(job, [admitted.at(rows - 1)])))
+        checked = check(job, library.prepare(job, prompts, source, self._table))
+        answer = reduce(add, pipeline.blocking(pipeline.run_checked(job, [checked.at(rows - 1)])))
         answer.summary.input = source.summary
         results = answer.results
         if job.reports_errors and not answer.faults:

@@ -17,7 +17,7 @@ from nashduel_service.library.labellers import without_flagged
 from nashduel_service.operations.common.answer import Answer
 from nashduel_service.operations.common.operation import Operation
 from nashduel_service.operations.diversity import DIVERSITY
-from nashduel_service.pipeline import Job
+from nashduel_service.pipeline.job import Job
 from nashduel_service.readers.layouts.roles import ColumnNames
 from nashduel_service.readers.sources import LazyChunk, Source
 from nashduel_service.schemas.options import Options, refuse

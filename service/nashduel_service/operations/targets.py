@@ -1,5 +1,7 @@
 """The policy that an alignment objective ends at, for each prompt."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,7 @@ from nashduel_service.operations.common import objectives, uncertainty
 from nashduel_service.operations.common.objectives import TargetPolicy
 from nashduel_service.operations.common.operation import Findings, Operation, per_response
 from nashduel_service.operations.common.padded import PaddedBatch
+from nashduel_service.ragged import Flags
 from nashduel_service.schemas import catalogue
 from nashduel_service.schemas.alignment import (
     ObjectiveOptions,
@@ -17,14 +20,24 @@ from nashduel_service.schemas.alignment import (
 from nashduel_service.schemas.estimates import Uncertainty
 
 
-def _solve(padded: PaddedBatch, options: TargetOptions) -> tuple[uncertainty.Solved, TargetPolicy]:
-    return uncertainty.solve(padded), objectives.target_policy(padded, options)
+class _Solved(NamedTuple):
+    sure: uncertainty.Solved
+    target: TargetPolicy
+    is_matching: Flags
 
 
-def _describe(solved: tuple[uncertainty.Solved, TargetPolicy], batch: Batch) -> Findings:
-    sure, target = solved
+def _solve(padded: PaddedBatch, options: TargetOptions) -> _Solved:
+    is_matching = np.full(len(padded.mask), options.objective == "preference_matching")
+    return _Solved(
+        uncertainty.solve(padded), objectives.target_policy(padded, options), is_matching
+    )
+
+
+def _describe(solved: _Solved, batch: Batch) -> Findings:
+    sure, target, is_matching = solved
+    # The intervals are for matching shares. Beside another target they would pass for its own.
     return describe(target, batch) | uncertainty.describe(
-        sure, batch, batch.voted & ~target.from_rewards
+        sure, batch, batch.voted & ~target.from_rewards, intervals=bool(is_matching.all())
     )
 
 

@@ -33,9 +33,9 @@ def analysis_page(
     finding = of_analysis(summary)
     if sure := summary.uncertainty:
         note = (
-            f"A winner leads the votes as cast. Allowing for chance, {sure.clear_winner:,} prompts "
-            f"have a clear one, {sure.near_tie:,} are too close to call, and {sure.need_votes:,} "
-            "need more votes."
+            f"Allowing for chance, {sure.clear_winner:,} prompts have a clear favourite, "
+            f"{sure.near_tie:,} are too close to call, and {sure.need_votes:,} need more votes. "
+            f"{rows.FAVOURITE}"
         )
         finding = finding._replace(reasons=[*finding.reasons, note])
     if digest.judged:

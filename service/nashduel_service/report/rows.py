@@ -9,6 +9,7 @@ from nashduel_service.schemas.leaderboard import Item
 from nashduel_service.schemas.misfit import BesideNoise, MisfitTest
 
 LEADING_ROWS = 20
+FAVOURITE = "The favourite has the largest matching share. Even a cycle can have one."
 RANGE_KEY = "“Rank range” is the ranks that the intervals leave plausible."
 LOTTERY_KEY = (
     "“Nash share” is an item's part of the Nash lottery, and “Support” how often resampled votes "

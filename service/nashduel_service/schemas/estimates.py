@@ -12,7 +12,7 @@ from nashduel_service.schemas.results import Schema, Summary
 MAX_MEANS = 10_000
 MIN_SPREAD, MAX_SPREAD = 0.01, 3.0
 CLEAR_WINNER = 0.9
-"""The least `chance_best` of a clear winner."""
+"""The least `chance_best` of a clear favourite."""
 
 # Larger gaps between rewards are odds of more than 10¹⁷ to 1.
 _Mean = Annotated[float, Field(ge=-20, le=20)]
@@ -93,14 +93,14 @@ class EstimateSummary(Summary):
 
 
 class Uncertainty(Schema):
-    """How sure the preference-matching shares are, whatever the objective. One entry a response."""
+    """How sure the preference-matching shares are. One entry a response."""
 
     votes: list[float]
     """The votes on its pairs. A ranking votes once on each pair that it lists."""
     chance_best: list[float | None]
     """The probability that it has the largest true share."""
     lower: list[float | None]
-    """With `upper`, a 90% interval for its true share."""
+    """With `upper`, a 90% interval for its true share. Null beside another objective's target."""
     upper: list[float | None]
     """The other end of that interval."""
 
@@ -109,9 +109,9 @@ class UncertaintySummary(Schema):
     """The prompts that are given as votes and have several responses, in three groups."""
 
     clear_winner: int
-    """One response is best with a probability of at least 90%."""
+    """One response has the largest matching share, with a probability of at least 90%."""
     near_tie: int
-    """No clear winner, but every contender's share is known to within about a tenth of itself."""
+    """No clear favourite, but each contender's share is known to about a tenth of itself."""
     need_votes: int
     """The rest."""
 

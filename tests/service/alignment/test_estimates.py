@@ -144,7 +144,25 @@ def test_the_table_and_the_terminal_show_the_uncertainty(nashduel, save):
     table = service.targets(file).table
     assert table.columns[3:] == ["votes", "chance_best", "lower", "upper"]
     assert table["votes"].to_list() == [300, 300, None, None, None]
-    assert "Have a clear winner (at least 90% sure)   1  100.0%" in nashduel("targets", file).out
+    shown = " ".join(nashduel("targets", file).out.split())
+    assert "Have a clear favourite (at least 90% sure) 1 100.0%" in shown
+
+
+def test_a_nash_target_has_no_interval_of_another_objective(first):
+    """This cycle's Nash policy gives C 58%, and its matching share is under 30%."""
+    cycle = {"wins": [[0, 900, 400], [100, 0, 700], [600, 300, 0]]}
+    nash, matching = first(cycle, "targets", objective="nash"), first(cycle, "targets")
+    assert nash["target"][2] > 0.5 > matching["uncertainty"]["upper"][2]
+    assert nash["uncertainty"] == matching["uncertainty"] | dict.fromkeys(
+        ("lower", "upper"), [None] * 3
+    )
+
+
+def test_the_remedy_for_a_real_cycle_keeps_it(nashduel, save):
+    file = save("prompt,a,b,wins_a,wins_b\np,A,B,11,1\np,B,C,8,4\np,C,A,10,2\n")
+    assert "--objective nash" in nashduel("analyze", file, "--misfit").out
+    weights = service.targets(file, objective="nash").table["weight"].to_list()
+    assert weights == pytest.approx([2 / 11, 4 / 11, 5 / 11], abs=0.01)
 
 
 @pytest.mark.parametrize("estimate", ["posterior", "observed"])

@@ -27,7 +27,7 @@ def test_chunks_change_no_verdict_and_no_index(serve, server, monkeypatch, promp
     small = service.ask(*prompts, on_error=on_error)
 
     monkeypatch.setattr(chunks, "_PROMPTS", 2)
-    monkeypatch.setattr("nashduel_service.pipeline.VALUES_KEPT", 0)
+    monkeypatch.setattr("nashduel_service.pipeline.checks.VALUES_KEPT", 0)
     # Spaces make it too long to be batched.
     body = json.dumps({"prompts": prompts, "on_error": on_error}) + " " * 2**15
     assert service.post("/v1/preferences", content=body).json() == small.json()

@@ -11,7 +11,8 @@ from nashduel_service.data.validate import Validated
 from nashduel_service.engine.engine import shared_engine
 from nashduel_service.library import Input, rank_on
 from nashduel_service.operations.analyze import ANALYZE
-from nashduel_service.pipeline import Job, run_admitted
+from nashduel_service.pipeline import run_checked
+from nashduel_service.pipeline.job import Job
 from nashduel_service.readers.json_prompts import read_prompts
 from nashduel_service.report import text
 from nashduel_service.report.analysis import analysis_page
@@ -28,7 +29,7 @@ ORIGIN = Origin("input", [])
 
 
 def analyse(prompts, operation=ANALYZE):
-    (answer,) = run_admitted(Job(shared_engine(), operation, AnalyzeOptions()), [prompts])
+    (answer,) = run_checked(Job(shared_engine(), operation, AnalyzeOptions()), [prompts])
     return answer
 
 
@@ -52,7 +53,7 @@ def mixed():
 
 def page_of(batch, cells=10**6, **limits):
     digest = Digest(PageLimits(**limits))
-    watched = replace(ANALYZE, watch=digest.add)
+    watched = replace(ANALYZE, on_batch=digest.add)
     first, *rest = (analyse(Validated(piece, []), watched) for piece in batch.split(cells))
     answer = sum(rest, first)
     return Page(analysis_page(AnswerWithMisfit(answer, {}), digest, [], ORIGIN)), answer

@@ -217,6 +217,7 @@ def test_a_pickled_copy_scores_whole_groups_without_a_trainer(service):
     copy = pickle.loads(pickle.dumps(GroupReward(service, objective="win_rate", group_size=4)))
     assert copy.__name__ == "win_rate"
     assert copy(["Say something"] * 4, TEXTS, [[0]] * 4) == pytest.approx(P.mean(axis=1))
+    assert copy(prompts=["Say something"] * 4, completions=TEXTS) == pytest.approx(P.mean(axis=1))
     with pytest.raises(InputError, match="6 completions are not whole groups of 4"):
         copy(["q"] * 6, ["a"] * 6, [[0]] * 6)
     with pytest.raises(InputError, match="holds the prompts 'q' and 'r'"):

@@ -17,10 +17,7 @@ from nashduel_service.schemas.estimates import CLEAR_WINNER, UncertaintySummary
 
 _ID_LENGTH = 60
 _NAMES_SHOWN = 8
-_MAY_BE_CHANCE = (
-    "Few votes and many responses inflate a misfit, so these may be chance. "
-    "--report shows their votes, and tests those that have enough."
-)
+_MAY_BE_CHANCE = "Few votes and many responses inflate a misfit, so a large one can be chance."
 
 
 def analysis(summary: AnalyzeSummary, run: Run) -> Paragraphs:
@@ -33,7 +30,7 @@ def analysis(summary: AnalyzeSummary, run: Run) -> Paragraphs:
     elif summary.with_winner:
         yield (
             "A winner beats every other response in the votes as cast. "
-            "To see how many are sure, add --uncertainty."
+            "To see which prompts have enough votes to be sure of, add --uncertainty."
         )
     if (test := summary.misfit) and test.p_value is not None and not summary.inconclusive:
         compared = [("", "Observed", "Chance alone"), *(x[:3] for x in rows.beside_chance(test))]
@@ -43,7 +40,9 @@ def analysis(summary: AnalyzeSummary, run: Run) -> Paragraphs:
         misfits = (nats(x.misspecification) for x in summary.worst)
         worst = zip(map(printable, abridge(names, _ID_LENGTH)), misfits, strict=True)
         title = heading("The prompts with the most misfit, in nats")
-        yield Group(title, table(worst, "left", "right"), _MAY_BE_CHANCE)
+        where = "The report" if run.ran.flags.get("report") else "--report"
+        note = f"{_MAY_BE_CHANCE} {where} shows each prompt's votes, and marks a real misfit."
+        yield Group(title, table(worst, "left", "right"), note)
     if summary.votes:
         yield table(vote_rows(summary.votes, run.source), "left", "right", "right")
 
@@ -57,13 +56,13 @@ def prompt_counts(summary: TournamentSummary) -> Paragraphs:
 def how_sure(sure: UncertaintySummary) -> Paragraphs:
     if total := sure.clear_winner + sure.near_tie + sure.need_votes:
         counts = {
-            f"Have a clear winner (at least {CLEAR_WINNER:.0%} sure)": sure.clear_winner,
+            f"Have a clear favourite (at least {CLEAR_WINNER:.0%} sure)": sure.clear_winner,
             "Are well measured, and too close to call": sure.near_tie,
             "Need more votes": sure.need_votes,
         }
         cells = [(label, f"{count:,}", f"{count / total:.1%}") for label, count in counts.items()]
         title = heading(f"Of {counted(total, 'prompt')} given as votes")
-        yield Group(title, table(cells, "left", "right", "right"))
+        yield Group(title, table(cells, "left", "right", "right"), rows.FAVOURITE)
 
 
 def _one_prompt(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

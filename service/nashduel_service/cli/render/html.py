@@ -49,7 +49,7 @@ class AnalysisReport(ReportFile):
         self._digest = Digest()
 
     def watching(self, operation: Operation[Any]) -> Operation[Any]:
-        return replace(operation, watch=self._digest.add)
+        return replace(operation, on_batch=self._digest.add)
 
     def write_analysis(
         self,

@@ -14,6 +14,7 @@ from nashduel_service.cli.render.text import (
     table,
 )
 from nashduel_service.errors import shorten
+from nashduel_service.readers.layouts.roles import names_people
 from nashduel_service.schemas.input import Inspection
 
 _CHARACTERS_SHOWN = 30
@@ -26,7 +27,9 @@ def show_inspection(found: Inspection, commands: Sequence[str]) -> None:
 
 def _paragraphs(found: Inspection, commands: Sequence[str]) -> Paragraphs:
     if read := found.input:
-        roles = {**read.columns, "not used": read.unused_columns}
+        people = [name for name in read.unused_columns if names_people(name)]
+        others = [name for name in read.unused_columns if name not in people]
+        roles = {**read.columns, "labeller, if needed": people, "not used": others}
         columns = table(
             (role, printable(names if isinstance(names, str) else ", ".join(names)))
             for role, names in roles.items()

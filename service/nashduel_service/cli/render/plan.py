@@ -22,7 +22,7 @@ from nashduel_service.schemas.estimates import CLEAR_WINNER
 from nashduel_service.schemas.plans import MAX_VOTES_A_PROMPT, PlanSummary
 
 _PAIRS_SHOWN, _CHARACTERS_SHOWN = 5, 24
-_A_SMALL_GAIN = 0.005
+_FEW_MORE_RIGHT, _LITTLE_LESS_ERROR = 0.02, 0.005
 
 
 def show_plan(answer: PlanAnswer, source: Source, output: Path | None) -> None:
@@ -55,7 +55,7 @@ def _forecast(summary: PlanSummary) -> Paragraphs:
     measures = (
         ("Prompts whose top response is right", summary.right_winners, "{:.0%}"),
         (
-            f"Prompts with a clear winner ({CLEAR_WINNER:.0%} sure)",
+            f"Prompts with a clear favourite ({CLEAR_WINNER:.0%} sure)",
             summary.clear_winners,
             "{:,.1f}",
         ),
@@ -65,9 +65,11 @@ def _forecast(summary: PlanSummary) -> Paragraphs:
     header = "Expected", "Now", "With this plan", "With random pairs"
     yield table([header, *rows], "left", "right", "right", "right")
     if summary.clear_winners.planned < summary.clear_winners.now:
-        yield "A winner that is only just clear can stop being so as its votes come in."
-    gains = (abs(x.planned - x.now) for x in (summary.right_winners, summary.target_error))
-    if max(gains) < _A_SMALL_GAIN:
+        yield "A favourite that is only just clear can stop being so as its votes come in."
+    elif summary.clear_winners.planned < summary.clear_winners.random:
+        yield "Random pairs make more favourites clear, since the plan spends on the closest calls."
+    right, error = (abs(x.planned - x.now) for x in (summary.right_winners, summary.target_error))
+    if right < _FEW_MORE_RIGHT and error < _LITTLE_LESS_ERROR:
         each = round(summary.votes / summary.prompts, 3)
         yield (
             f"At {each:,g} votes a prompt, these averages hardly move. Where answers are still "

@@ -12,6 +12,10 @@ from nashduel_service.schemas.analysis import VoteSummary
 from nashduel_service.schemas.results import Summary
 
 NAME_THE_PROMPTS = "If a column names the prompts, add --column prompt=NAME."
+CYCLES_BY_CHANCE = (
+    "A cycle that its votes could give by chance is smoothed away, and the Nash policy then picks "
+    "one response. To keep every cycle, add --estimate observed; for more variety, --tau 0.1."
+)
 
 _FAULTS_SHOWN = 5
 _LABELLERS_SHOWN = 20

@@ -8,7 +8,7 @@ from nashduel_service.operations.common.answer import Answer
 from nashduel_service.readers.formats.unpack import STANDARD_INPUT
 from nashduel_service.readers.layouts.identity import holds_text, kind_of
 from nashduel_service.readers.layouts.recognise import JUDGE_OUTPUT
-from nashduel_service.readers.layouts.roles import PEOPLE, TEXT_HEADERS, Selection, plain
+from nashduel_service.readers.layouts.roles import TEXT_HEADERS, Selection, names_people
 from nashduel_service.readers.layouts.suspects import suspect
 from nashduel_service.readers.sources import Source
 from nashduel_service.report.findings import Fit, Step, has_few_votes
@@ -115,8 +115,11 @@ def _plan(why: str, run: Run) -> list[Step]:
 
 def _labellers(source: Source, ran: Invocation) -> list[Step]:
     headers = [source.columns.get("labeller", ""), *source.summary.unused_columns]
-    names_people = not {*map(plain, PEOPLE)}.isdisjoint(map(plain, headers))
-    if not names_people or ran.flags.get("drop_flagged") or ran.flags.get("model"):
+    if (
+        not any(map(names_people, headers))
+        or ran.flags.get("drop_flagged")
+        or ran.flags.get("model")
+    ):
         return []
     why = "See whether the disagreement comes from careless labellers, or from groups that differ."
     return [ran.step(why, "labellers", keeping=[*_READING, "unranked"])]

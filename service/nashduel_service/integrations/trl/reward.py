@@ -45,7 +45,7 @@ class GroupReward(BaseGroupReward):
         self,
         prompts: Sequence[TextOrChat],
         completions: Sequence[TextOrChat],
-        completion_ids: Sequence[Sequence[int]],
+        completion_ids: Sequence[Sequence[int]] | None = None,
         log_metric: LogMetric | None = None,
         **columns: Any,
     ) -> list[float | None]:
@@ -55,7 +55,7 @@ class GroupReward(BaseGroupReward):
             prompts: One for each completion, as a text or a list of chat messages. The completions
                 of a group are next to each other.
             completions: Likewise.
-            completion_ids: Each completion's tokens.
+            completion_ids: Each completion's tokens. A call by hand needs none.
             log_metric: The trainer's method for logging, which TRL passes.
             **columns: The data set's other columns, which TRL passes too.
 
@@ -71,7 +71,8 @@ class GroupReward(BaseGroupReward):
         else:
             trainer, size = None, self._size_without_trainer()
 
-        rows = self._rows(trainer, prompts, completions, completion_ids, columns)
+        tokens = [()] * len(completions) if completion_ids is None else completion_ids
+        rows = self._rows(trainer, prompts, completions, tokens, columns)
         score = partial(self.score, log=log_metric or (lambda name, value: None))
         # Every process has the same number of rows, so all take the same branch.
         if trainer is None or len(rows) % size == 0:

@@ -70,7 +70,7 @@ class Operation(Generic[OptionsT]):
     tabulate: Tabulate | None = None
     test_together: Callable[[Engine, Batch, Answer, OptionsT], Answer] | None = None
     """With the option `misfit`, adds to the answer a test of all the input's prompts at once."""
-    watch: Callable[[Engine, Batch, Tally, Columns], None] | None = None
+    on_batch: Callable[[Engine, Batch, Tally, Columns], None] | None = None
     """Sees each batch with its results, as a report needs to."""
 
     def judges_responses(self, options: OptionsT) -> bool:
@@ -78,10 +78,12 @@ class Operation(Generic[OptionsT]):
         return True
 
     def asks_judge(self, options: OptionsT) -> bool:
-        """Whether it has questions of its own for a judge, which `consulted` asks."""
+        """Whether it has questions of its own for a judge, for `with_judge_answers`."""
         return False
 
-    def consulted(self, batches: Iterable[Batch], options: OptionsT) -> Generator[Any, None, Self]:
+    def with_judge_answers(
+        self, batches: Iterable[Batch], options: OptionsT
+    ) -> Generator[Any, None, Self]:
         """Yields what to wait for, and returns the operation with the answers for these batches."""
         yield from ()
         return self
@@ -93,7 +95,7 @@ class Operation(Generic[OptionsT]):
     def run(
         self, engine: Engine, batch: Batch, requests: Segments, options: OptionsT
     ) -> tuple[Part, list[Summary]]:
-        """Tally, solve and describe a batch of admitted prompts.
+        """Tally, solve and describe a batch of checked prompts.
 
         Args:
             engine: Runs the kernels.
@@ -122,8 +124,8 @@ class Operation(Generic[OptionsT]):
             "order_bias": counted.order_bias,
             **findings.columns,
         }
-        if self.watch:
-            self.watch(engine, batch, counted, columns)
+        if self.on_batch:
+            self.on_batch(engine, batch, counted, columns)
         totals: dict[str, Total] = {
             "prompts": np.ones(len(batch), bool),
             "could_show_cycle": counted.could_show_cycle,
@@ -182,14 +184,14 @@ class WholeOperation(Generic[RequestT]):
     options: type[RequestT]
     result: type[Schema]
     run: Callable[[Engine, RequestT, Any], Schema]
-    """Takes the engine, the options, and what `pool` gave or else None."""
+    """Takes the engine, the options, and what `combine` gave or else None."""
     cost: Callable[[RequestT, Any, Limits], Cost]
     """Of `run`. It takes the limits, to refuse in its own words."""
     examples: Mapping[str, Mapping[str, Any]]
     """Request bodies for the published schema, by name."""
-    pool: Callable[[RequestT, Validated], Any] | None = None
+    combine: Callable[[RequestT, Validated], Any] | None = None
     """Combines the prompts into one table, if the operation takes any."""
     after_dropping: Callable[[RequestT, Validated, list[str]], Validated] = _with_votes_left
-    """Takes a request once the votes of the named labellers are gone, and gives what to pool."""
+    """Takes a request once the votes of the named labellers are gone, and gives what to combine."""
     studies_labellers: bool = False
     """Whether it costs a study of the labellers, as the option `drop_flagged` does."""

@@ -133,7 +133,7 @@ class Diversity(Operation[DiversityOptions]):
             return OwnCost(cells, np.zeros(len(batch), np.int64), scratch)
         return OwnCost(cells, classifier.count_questions(batch, options), scratch)
 
-    def consulted(
+    def with_judge_answers(
         self, batches: Iterable[Batch], options: DiversityOptions
     ) -> Generator[PendingJudgement, None, Self]:
         if not (self.scheduler and self.asks_judge(options)):

@@ -110,6 +110,6 @@ LABELLERS = WholeOperation(
             ]
         },
     },
-    pool=pool_crowd,
+    combine=pool_crowd,
     studies_labellers=True,
 )

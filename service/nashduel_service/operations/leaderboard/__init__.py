@@ -194,5 +194,5 @@ LEADERBOARD = WholeOperation(
             "model": "plackett-luce",
         },
     },
-    pool=_pool_request,
+    combine=_pool_request,
 )

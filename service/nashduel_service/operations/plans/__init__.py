@@ -66,12 +66,12 @@ class PlannedVotes:
         return Plan(pairs=pairs, summary=self.summary)
 
 
-def admit(prompts: Validated) -> Batch:
+def plannable(prompts: Validated) -> Batch:
     return needs.require(prompts, _NEEDS, report=False).batch
 
 
 def make_plan(engine: Engine, options: PlanOptions, batches: Iterable[Batch]) -> PlannedVotes:
-    """Plan for admitted prompts.
+    """Plan for prompts that `plannable` gave.
 
     Args:
         engine: Runs the kernels.
@@ -153,6 +153,6 @@ PLANS = WholeOperation(
             "budget": 6,
         }
     },
-    pool=lambda _, prompts: admit(prompts),
+    combine=lambda _, prompts: plannable(prompts),
     after_dropping=_keep_every_prompt,
 )

@@ -187,6 +187,11 @@ def plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
+def names_people(header: str) -> bool:
+    """Whether it is a usual header of a column of labellers."""
+    return plain(header) in map(plain, PEOPLE)
+
+
 def words(header: str) -> list[str]:
     """A header's words, in lower case.
 

@@ -1,4 +1,4 @@
-"""The one order in which every input is handled: read, validate, admit, judge, solve, describe.
+"""The one order in which every input is handled: read, validate, check, judge, solve, describe.
 
 REST, the command line, Python and Ray all call this module. A front end supplies functions that
 each read and validate a chunk of prompts. The pipeline is a generator, which yields:
@@ -8,45 +8,39 @@ each read and validate a chunk of prompts. The pipeline is a generator, which yi
 - the answer for each chunk, in the input's order.
 """
 
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from nashduel_service.activity import doing
-from nashduel_service.data import needs
 from nashduel_service.data.batch import Batch
-from nashduel_service.data.budget import VALUES_KEPT, Cost, Held, costs_of
+from nashduel_service.data.budget import Cost, costs_of
 from nashduel_service.data.labellers import without_labellers
 from nashduel_service.data.spool import Spool
 from nashduel_service.data.validate import Validated
 from nashduel_service.engine.buckets import COMPILATION_CELLS, width_for
 from nashduel_service.engine.engine import Engine
-from nashduel_service.engine.interruption import stop_if_abandoned
 from nashduel_service.engine.settings import JobHints
 from nashduel_service.engine.threads import map_in_order
-from nashduel_service.errors import InputError
-from nashduel_service.judges import admission as judging
 from nashduel_service.judges.queries import Judgement, ask_judges
-from nashduel_service.judges.scheduler import JudgeScheduler, PendingJudgement
+from nashduel_service.judges.scheduler import PendingJudgement
 from nashduel_service.operations.common.answer import Answer, Part
-from nashduel_service.operations.common.operation import Operation, WholeOperation
+from nashduel_service.operations.common.operation import WholeOperation
 from nashduel_service.operations.common.panel import with_preferences
 from nashduel_service.operations.common.prior import with_learned_prior
 from nashduel_service.operations.labellers import cost_of_study, find_flagged
+from nashduel_service.pipeline.checks import Read, check_in_turn, check_limits
+from nashduel_service.pipeline.job import Job
 from nashduel_service.ragged import Segments
-from nashduel_service.schemas.options import Options, Parameters
+from nashduel_service.schemas.options import Parameters
 from nashduel_service.schemas.results import Summary
 from nashduel_service.schemas.settings import Limits
 
-Read: TypeAlias = Callable[[], Validated]
-"""Parses and validates a chunk of prompts, which it numbers from 0."""
 Steps: TypeAlias = Generator[Cost | PendingJudgement | Any, None, None]
 
 # The matrix cells that are tallied and solved at once.
@@ -59,48 +53,6 @@ _CHUNKS_READ_AHEAD = 2
 _PROGRESS_SECONDS = 0.2
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """An operation with its options, and what the front end provides for it."""
-
-    engine: Engine
-    operation: Operation[Any]
-    options: Options
-    judge: JudgeScheduler | None = None
-    limits: Limits | None = None
-    """A request has limits, and is checked whole before any of it is solved. A file streams."""
-    extra_needs: Sequence[needs.Need] = ()
-    encode: Callable[[Answer], Any] = lambda answer: answer
-    """Applied to each answer on the thread that solved it. The pipeline yields its result."""
-    dropped_labellers: list[str] | None = None
-    """Those whom `drop_flagged` has left out of a request."""
-
-    @property
-    def reports_errors(self) -> bool:
-        return self.options.on_error == "report"
-
-    @property
-    def tests_misfit(self) -> bool:
-        return getattr(self.options, "misfit", False)
-
-    @property
-    def learns_prior(self) -> bool:
-        return getattr(self.options, "learn_prior", False)
-
-    @property
-    def held_whole_for(self) -> str | None:
-        """What needs all of a request's prompts in memory at once, if anything does."""
-        if self.tests_misfit:
-            return "one misfit test"
-        return "drop_flagged" if self.options.drop_flagged else None
-
-    @cached_property
-    def kernel_key(self) -> Hashable:
-        """Equal for jobs that compile the same kernels. A number counts only as zero or not."""
-        choices = (value if isinstance(value, str) else bool(value) for _, value in self.options)
-        return self.operation.schema.name, *choices
-
-
 def run(job: Job, reads: Iterable[Read], parallel_reads: bool = False) -> Steps:
     """Take an input through every step. The module's docstring lists what is yielded.
 
@@ -108,45 +60,17 @@ def run(job: Job, reads: Iterable[Read], parallel_reads: bool = False) -> Steps:
         InputError: For a bad prompt, unless errors are reported, or a request beyond its limits.
     """
     if job.limits is None:
-        yield from run_admitted(*_sized_up(job, _admit_in_turn(job, reads, parallel_reads)))
+        yield from run_checked(*_plan_for_size(job, check_in_turn(job, reads, parallel_reads)))
         return
-    chunks, cost = _check_limits(job, job.limits, list(reads), parallel_reads)
+    chunks, cost = check_limits(job, job.limits, list(reads), parallel_reads)
     yield cost
     job = replace(job, engine=job.engine.for_job(JobHints(bulk=cost.cells > COMPILATION_CELLS)))
     parallel = parallel_reads and cost.responses <= _PARALLEL_RESPONSES
-    yield from run_admitted(job, chunks, parallel)
+    yield from run_checked(job, chunks, parallel)
 
 
-def admit(job: Job, prompts: Validated) -> Validated:
-    """Mark the prompts that the judge will compare, and find those that lack a needed field."""
-    # A request's faults are all collected, so that its first bad prompt is the one named.
-    report = job.reports_errors or job.limits is not None
-    required = job.operation.needs(job.options)
-    if job.operation.judges_responses(job.options):
-        longest = job.limits.text_length if job.limits else None
-        lists_refused = "refused" in job.operation.vectors
-        prompts = judging.take(
-            job.judge, prompts, job.options, required, report, longest, lists_refused
-        )
-    return needs.require(prompts, [*job.extra_needs, *required], report)
-
-
-def costs(job: Job, batch: Batch, requests: Segments) -> list[Cost]:
-    """The cost of each request whose admitted prompts make up `batch`."""
-    operation, options = job.operation, job.options
-    drawn_bytes = operation.drawn_bytes(batch, options) if operation.drawn_bytes else None
-    work, judge_calls = operation.work(options), None
-    if batch.for_judge.any():
-        work += judging.work(job.judge, options)
-        judge_calls = judging.calls(job.judge, batch, options)
-    found = costs_of(batch, requests, work, drawn_bytes, judge_calls)
-    if own := operation.own_cost(batch, options):
-        found = [x + own.of(rows) for x, rows in zip(found, requests.slices(), strict=True)]
-    return found
-
-
-def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -> Steps:
-    """The steps after `admit`. A request's `chunks` must allow more than one iteration."""
+def run_checked(job: Job, chunks: Iterable[Validated], parallel: bool = True) -> Steps:
+    """The steps after `check`. A request's `chunks` must allow more than one iteration."""
     with ExitStack() as stack:
         options: Any = job.options
         if options.drop_flagged and job.limits:  # a file has been read without them
@@ -164,9 +88,11 @@ def run_admitted(job: Job, chunks: Iterable[Validated], parallel: bool = True) -
 
         for group in _judged_together(job, chunks):
             judgement = yield from ask_judges(job.judge, group, options)
-            operation = yield from job.operation.consulted((x.batch for x in group), options)
+            operation = yield from job.operation.with_judge_answers(
+                (x.batch for x in group), options
+            )
             solve = partial(_solve, replace(job, operation=operation), judgement)
-            yield from map_in_order(solve, group, parallel and not job.operation.watch)
+            yield from map_in_order(solve, group, parallel and not job.operation.on_batch)
 
 
 def run_whole(
@@ -178,10 +104,10 @@ def run_whole(
 ) -> Steps:
     """The steps of an operation with one result, which is yielded last.
 
-    `read` gives validated prompts, a table that is already pooled, or None if there is no input.
+    `read` gives validated prompts, a table that is already combined, or None if there is no input.
     """
     data, dropped, cost = read(), None, Cost()
-    if isinstance(data, Validated) and operation.pool:
+    if isinstance(data, Validated) and operation.combine:
         if limits:
             (cost,) = costs_of(data.batch, Segments.whole(len(data.batch)))
             cost.check(limits)
@@ -192,7 +118,7 @@ def run_whole(
             if drops_flagged:
                 data, dropped = _drop_flagged(engine, data, options)
                 data = operation.after_dropping(options, data, dropped)
-        data = operation.pool(options, data)
+        data = operation.combine(options, data)
     if limits:
         solving = operation.cost(options, data, limits)
         solving.check(limits, field=None)
@@ -220,29 +146,7 @@ def _drop_flagged(engine: Engine, prompts: Validated, options: Any) -> tuple[Val
     return prompts._replace(batch=without_labellers(prompts.batch, names)), names
 
 
-def _admit_in_turn(
-    job: Job, reads: Iterable[Read], parallel: bool, start: int = 0
-) -> Generator[Validated, None, None]:
-    """Read and admit each chunk. Its prompts and faults are renumbered to count from `start`."""
-
-    def read_and_admit(read: Read) -> Validated:
-        stop_if_abandoned()
-        return admit(job, read())
-
-    try:
-        for prompts in map_in_order(read_and_admit, reads, parallel):
-            if prompts.faults and not job.reports_errors:
-                raise InputError(prompts.faults[0])
-            yield prompts.at(start + np.arange(prompts.size))
-            start += prompts.size
-    except InputError as error:
-        if error.fault.prompt is None:
-            raise
-        fault = replace(error.fault, prompt=start + error.fault.prompt)
-        raise InputError(fault, error.source) from None
-
-
-def _sized_up(job: Job, chunks: Iterator[Validated]) -> tuple[Job, Iterable[Validated]]:
+def _plan_for_size(job: Job, chunks: Iterator[Validated]) -> tuple[Job, Iterable[Validated]]:
     """Read ahead a little. If the input ends there, the engine plans for few compilations."""
     first: list[Validated] = []
     cells = responses = 0
@@ -253,44 +157,6 @@ def _sized_up(job: Job, chunks: Iterator[Validated]) -> tuple[Job, Iterable[Vali
         if cells > COMPILATION_CELLS or len(first) > _CHUNKS_READ_AHEAD:
             return job, chain(first, chunks)
     return replace(job, engine=job.engine.for_job(JobHints(width=width_for(responses)))), first
-
-
-@dataclass(frozen=True)
-class _RequestChunks:
-    """The chunks that were kept, followed by the rest, which each iteration reads again."""
-
-    kept: list[Validated]
-    read_rest: Callable[[], Iterator[Validated]]
-    count: int
-
-    def __iter__(self) -> Iterator[Validated]:
-        return chain(self.kept, self.read_rest())
-
-    def __len__(self) -> int:
-        return self.count
-
-
-def _check_limits(
-    job: Job, limits: Limits, reads: list[Read], parallel: bool
-) -> tuple[_RequestChunks, Cost]:
-    """Read a whole request, and refuse it as soon as its cost so far exceeds a limit."""
-    kept: list[Validated] = []
-    total, held = Cost(), Held()
-    with closing(_admit_in_turn(job, reads, parallel)) as chunks:
-        for prompts in chunks:
-            (cost,) = costs(job, prompts.batch, Segments.whole(len(prompts.batch)))
-            total += replace(cost, values=prompts.batch.values)
-            if job.options.drop_flagged:
-                total += cost_of_study(job.options, prompts.batch, limits)
-            total.check(limits)
-            if job.held_whole_for:
-                held += Held.of(prompts.batch, job.options.unranked)
-                held.check(limits, job.held_whole_for)
-            if total.values <= VALUES_KEPT or not kept:
-                kept.append(prompts)
-    start = sum(prompts.size for prompts in kept)
-    read_rest = partial(_admit_in_turn, job, reads[len(kept) :], parallel, start)
-    return _RequestChunks(kept, read_rest, len(reads)), total
 
 
 def _judged_together(job: Job, chunks: Iterable[Validated]) -> Iterable[Iterable[Validated]]:
