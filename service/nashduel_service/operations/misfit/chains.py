@@ -10,6 +10,7 @@ import nashduel as nd
 from nashduel_service.engine.buckets import widths_for
 from nashduel_service.engine.engine import Engine
 from nashduel_service.engine.padding import batches
+from nashduel_service.engine.threads import map_in_order
 from nashduel_service.operations.misfit.nulls import fit_rewards, statistics
 from nashduel_service.operations.misfit.observations import Observations
 from nashduel_service.ragged import Floats, Ints, Segments
@@ -46,15 +47,20 @@ def run_chains(engine: Engine, data: Observations, count: int, rng: np.random.Ge
     # A batch runs for as long as its longest chain, so sort the prompts by length.
     order = np.lexsort((data.votes, data.ballots))
     shapes, shape = np.unique(_chain_shapes(data)[:, order], axis=1, return_inverse=True)
-    for index, (m, k, n) in enumerate(shapes.T.tolist()):
-        prompts = order[shape.ravel() == index]
+    generators = rng.spawn(shapes.shape[1])
+
+    def fill(index: int) -> None:
+        (m, k, n), prompts = shapes[:, index].tolist(), order[shape.ravel() == index]
         group = data.select(prompts)
         if m:
-            replicates = _reshuffle_rankings(engine, group, (m, k, n), count, rng)
+            replicates = _reshuffle_rankings(engine, group, (m, k, n), count, generators[index])
         else:
-            replicates = _reshuffle_votes(engine, group, n, count, rng)
+            replicates = _reshuffle_votes(engine, group, n, count, generators[index])
         rows = [statistics(engine, batch) for batch in replicates]
         table[prompts, 1:] = np.concatenate(rows).reshape(len(prompts), count, 3)
+
+    # Each shape has programs of its own to compile. A service keeps its other cores for requests.
+    list(map_in_order(fill, range(len(generators)), parallel=not engine.settings.serving))
     return table
 
 
