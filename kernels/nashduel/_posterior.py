@@ -25,7 +25,7 @@ from nashduel._core.arguments import POSITIVE, POSITIVE_SCALAR, VECTOR, Spec
 from nashduel._core.arithmetic import apply, column_sums, matmul
 from nashduel._core.batching import diagonal, materialise, pairs_of
 from nashduel._core.kernel import kernel
-from nashduel._core.linalg import conjugate_gradients, invert_definite
+from nashduel._core.linalg import SMALL, conjugate_gradients, invert_definite
 from nashduel._core.pairs import differences, laplacian, variance_of_differences
 from nashduel._preferences import FILLED_TIE
 
@@ -82,7 +82,7 @@ class Posterior(NamedTuple):
 @kernel(
     static=("uncertainty",),
     differentiable=False,
-    threaded=True,
+    threaded_up_to=SMALL,  # beyond it, LAPACK runs threads of its own
     spread=POSITIVE_SCALAR,
     means=VECTOR,
     ranking_size=Spec("n", POSITIVE, or_scalar=True),

@@ -16,6 +16,7 @@ from nashduel._core.game import margins
 from nashduel._core.graph import count_bits, count_triangles, pack, reaches, walks
 from nashduel._core.kernel import kernel
 from nashduel._core.layout import lanes_for
+from nashduel._core.threads import MAX_THREADED
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -45,7 +46,7 @@ class Tournament(NamedTuple):
     borda: Float[Array, "*batch n"]
 
 
-@kernel(threaded=True)
+@kernel(threaded_up_to=MAX_THREADED)
 def tournament(
     p: ArrayLike, observed: ArrayLike | None = None, mask: ArrayLike | None = None
 ) -> Tournament:

@@ -33,7 +33,7 @@ _PER_PAIR = "chosen", "rejected", "reference_chosen", "reference_rejected", "mas
 def _loss(**specs: Spec) -> Callable[[Callable[P, Array]], Callable[P, Array]]:
     """Here a problem is one pair, so every argument is a batch of scalars."""
     specs |= dict.fromkeys(_PER_PAIR, SCALAR) | {"label": Spec("", PROBABILITY)}
-    return kernel(static=(), differentiable=True, threaded=False, **specs)
+    return kernel(static=(), differentiable=True, threaded_up_to=0, **specs)
 
 
 @_loss()

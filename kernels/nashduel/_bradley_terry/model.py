@@ -21,6 +21,7 @@ from nashduel._core import batching, control
 from nashduel._core.arithmetic import column_sums, log_of_normal, total
 from nashduel._core.kernel import kernel
 from nashduel._core.pairs import differences
+from nashduel._core.threads import MAX_THREADED
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -52,7 +53,7 @@ class BradleyTerry(NamedTuple):
     converged: Bool[Array, "*batch"]
 
 
-@kernel(differentiable=False, threaded=True)
+@kernel(differentiable=False, threaded_up_to=MAX_THREADED)
 def bradley_terry(
     wins: ArrayLike, prior: ArrayLike = 0.0, mask: ArrayLike | None = None
 ) -> BradleyTerry:

@@ -24,7 +24,7 @@ def kernel(
     *,
     static: tuple[str, ...] = (),
     differentiable: bool = True,
-    threaded: bool = False,
+    threaded_up_to: int = 0,
     **specs: Spec,
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Compile a function of a batch of problems, check its arguments, and follow the caller's mesh.
@@ -32,7 +32,8 @@ def kernel(
     Args:
         static: The arguments that are fixed at compile time.
         differentiable: If false, a gradient through the result is an error that says so.
-        threaded: Whether a direct call on small matrices may use every core; see `threads`.
+        threaded_up_to: With at most this many responses, a direct call shares its batch among the
+            cores; see `threads`.
         specs: The arguments whose meaning is not the one in `arguments.SPECS`.
     """
 
@@ -53,7 +54,7 @@ def kernel(
 
         traced.__name__ = function.__name__  # for profiles and compilation logs
         compiled = jax.jit(traced, static_argnames=static)
-        direct = Threaded(traced, static, own) if threaded else None
+        direct = Threaded(traced, static, own, threaded_up_to) if threaded_up_to else None
 
         @wraps(function)
         def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:

@@ -24,8 +24,8 @@ _OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,  # by default half of an AVX-512 register is unused
 }
-# In a larger matrix, a single operation is worth sharing out.
-_MAX_RESPONSES = 181
+MAX_THREADED = 181
+"""With more responses, a single operation is worth sharing out."""
 # A part with this many cells takes about a millisecond, which repays the start of a thread.
 _MIN_CELLS = 2**18
 
@@ -37,10 +37,14 @@ class Threaded:
     """A kernel whose first argument is a batch of matrices, outside any transformation."""
 
     def __init__(
-        self, function: Callable[..., Any], static: tuple[str, ...], specs: Mapping[str, Spec]
+        self,
+        function: Callable[..., Any],
+        static: tuple[str, ...],
+        specs: Mapping[str, Spec],
+        max_responses: int,
     ) -> None:
         self._jitted = jax.jit(function, static_argnames=static, compiler_options=_OPTIONS)
-        self._static, self._specs = static, specs
+        self._static, self._specs, self._max_responses = static, specs, max_responses
 
     def suits(self, arguments: Mapping[str, Any]) -> bool:
         shape: Shape = getattr(next(iter(arguments.values())), "shape", ())
@@ -50,7 +54,7 @@ class Threaded:
             and jax.sharding.get_abstract_mesh().empty
             and not jax.config.values["jax_disable_jit"]
             and len(shape) >= 2
-            and shape[-1] <= _MAX_RESPONSES
+            and shape[-1] <= self._max_responses
             and all(map(_is_plain, arguments.values()))
         )
 

@@ -13,6 +13,7 @@ from nashduel._core.arithmetic import apply
 from nashduel._core.game import margins, normalise, regret
 from nashduel._core.kernel import kernel
 from nashduel._core.layout import lanes_for
+from nashduel._core.threads import MAX_THREADED
 from nashduel._nash.shortcuts import by_shortcuts, by_winner
 from nashduel._nash.solver import Game, Nash, solve
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 MAX_STEPS = 1000
 
 
-@kernel(differentiable=False, threaded=True)
+@kernel(differentiable=False, threaded_up_to=MAX_THREADED)
 def nash(
     p: ArrayLike,
     log_reference: ArrayLike | None = None,

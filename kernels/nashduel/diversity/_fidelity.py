@@ -17,6 +17,7 @@ from nashduel._core.game import TIE, margins
 from nashduel._core.kernel import kernel
 from nashduel._core.policies import nan_unless, rounding
 from nashduel._core.prompts import Prompts
+from nashduel._core.threads import MAX_THREADED
 from nashduel._preferences import preferences
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Audit(NamedTuple):
     excess_misfit: Float[Array, "*batch"]
 
 
-@kernel()
+@kernel(threaded_up_to=MAX_THREADED)
 def matching(
     p: ArrayLike,
     log_policy: ArrayLike,
