@@ -154,4 +154,5 @@ def misfit(
     ratio = floored * (1 + jnp.exp(-jnp.abs(lead)))
     # At lead = 0 this takes the same side as `abs`, so the gradient of the sum is right there.
     deficit = jnp.where(lead >= 0, 0, -lead)
-    return jnp.maximum(total(mass * (log_of_normal(ratio) + deficit)), 0)
+    terms = batching.materialise(lambda: mass * (log_of_normal(ratio) + deficit))
+    return jnp.maximum(total(terms), 0)
