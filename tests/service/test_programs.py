@@ -50,6 +50,16 @@ def test_one_quick_program_serves_a_batch_of_any_length(new_engine):
     assert engine.programs.compilations == 1
 
 
+@pytest.mark.parametrize(("real", "slices"), [(0, 1), (255, 1), (256, 2), (699, 3), (700, 3)])
+def test_a_quick_program_solves_the_padding_once(new_engine, monkeypatch, real, slices):
+    calls, execute = [], tiers._execute
+    monkeypatch.setattr(tiers, "_execute", lambda *given: calls.append(1) or execute(*given))
+    x = np.full((700, 8), np.nan)
+    x[:real] = np.arange(real * 8.0).reshape(real, 8)
+    np.testing.assert_array_equal(new_engine().call_batched(power, x)["power"], x**2)
+    assert len(calls) == slices
+
+
 def test_static_options_and_not_numbers_choose_the_program(new_engine):
     engine, x = new_engine(), np.array([2.0, 3.0])
     found = [engine.call(partial(power, exponent=k), x)["power"][0] for k in (2, 3, 2)]

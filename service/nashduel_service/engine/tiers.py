@@ -202,9 +202,12 @@ class TieredRunner:
         if rows in (0, step):
             result = _execute(program, quick, arrays)
         else:
-            parallel = not self._serving and rows >= _MIN_PARALLEL_SLICES * step
-            slices = map_in_order(run_slice, range(0, rows, step), parallel)
-            result = jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *slices)
+            batched = [x for x, t in zip(arrays, types, strict=True) if t.batched]
+            needed = _rows_to_solve(batched) if rows > step else rows
+            parallel = not self._serving and needed >= _MIN_PARALLEL_SLICES * step
+            slices = map_in_order(run_slice, range(0, needed, step), parallel)
+            source = np.minimum(np.arange(rows), needed - 1)
+            result = jax.tree.map(lambda *parts: np.concatenate(parts)[source], *slices)
         # Time that other processes took from this one does not count.
         seconds = min(time.perf_counter() - begun, time.process_time() - cpu_before)
         usage.seconds += seconds
@@ -216,6 +219,17 @@ def _quick(signature: Signature) -> Signature:
     """The one quick program that serves this call, however long its batch."""
     rows = max(1, _QUICK_ELEMENTS // _problem_elements(signature))
     return signature.with_rows(rows)._replace(optimised=False)
+
+
+def _rows_to_solve(arrays: Sequence[Any]) -> int:
+    """A batch ends in rows of padding, which are all the same problem. Only the first is needed."""
+    if not all(isinstance(x, np.ndarray) for x in arrays):  # such as JAX's typed keys
+        return len(arrays[0])
+    differs = np.zeros(len(arrays[0]), bool)
+    for array in arrays:
+        content = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
+        differs |= (content != content[-1]).any(axis=1)
+    return int(differs.nonzero()[0].max(initial=-1)) + 2
 
 
 def _execute(program: Program, signature: Signature, arrays: list[Any]) -> Any:
