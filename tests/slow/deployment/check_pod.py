@@ -1,10 +1,11 @@
 """The chart's own pod, run as it is specified: `make check-chart`."""
 
+import json
 import os
 import signal
 import sys
+import time
 from base64 import b64decode
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -93,12 +94,15 @@ def test_sigterm_lets_a_request_finish_within_the_grace_period(container, sandbo
         metrics = httpx.get(f"{container.url}/metrics", trust_env=False).text
         return "nashduel_requests_in_flight 0.0" not in metrics
 
-    client = Client(container.url, key, retries=0)
-    client.analyze([])
-    with ThreadPoolExecutor() as threads:
-        # A shape that has yet to compile, so that the request outlasts the signal.
-        answer = threads.submit(client.tournaments, ranked_prompts(10, responses=[40]))
+    def slow_body():
+        """Its end follows the signal, however quickly the service solves."""
+        yield b'{"prompts": '
         eventually(busy)
         os.kill(service_pid(sandbox), signal.SIGTERM)
-        assert answer.result()["summary"]["prompts"] == 10
+        time.sleep(2)  # until the port has closed
+        yield json.dumps(ranked_prompts(10, responses=[40])).encode() + b"}"
+
+    url, headers = f"{container.url}/v1/tournaments", {"Authorization": f"Bearer {key}"}
+    answer = httpx.post(url, content=slow_body(), headers=headers, timeout=60, trust_env=False)
+    assert answer.json()["summary"]["prompts"] == 10
     assert sandbox.wait(container.pod["terminationGracePeriodSeconds"]) == 0
