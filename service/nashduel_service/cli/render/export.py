@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nashduel_service.cli.render.reading import CYCLES_BY_CHANCE, about_prior, notes
+from nashduel_service.cli.render.reading import CYCLES_BY_CHANCE, about_prior, notes, smooths_cycles
 from nashduel_service.cli.render.text import lines, show
 from nashduel_service.exporting import Export
 from nashduel_service.readers.sources import Source
@@ -48,9 +48,7 @@ def _written(summary: ExportSummary, output: Path, options: Mapping[str, Any]) -
         yield f'Never chosen, for being voted "both bad": {counted(count, "response")}.'
     if options.get("min_confidence") and (count := summary.without_votes):
         yield f"--min-confidence needs votes, and could not test {counted(count, 'prompt')}."
-    plain_nash = options.get("objective") == "nash" and not options.get("tau")
-    shrunk = options.get("estimate") != "observed" and options.get("prior") is None
-    if plain_nash and shrunk and summary.exported > summary.without_votes:
+    if smooths_cycles(options.get) and summary.exported > summary.without_votes:
         yield CYCLES_BY_CHANCE
     if count := summary.loser_rows:
         yield f"Rows that favour a response that lost all of its votes: {count:,}."

@@ -11,7 +11,14 @@ from rich.console import Group
 
 from nashduel_service.cli.invocation import Invocation
 from nashduel_service.cli.render import analysis, diversity, steps
-from nashduel_service.cli.render.reading import CYCLES_BY_CHANCE, about_prior, about_target, notes
+from nashduel_service.cli.render.reading import (
+    CYCLES_BY_CHANCE,
+    about_prior,
+    about_target,
+    notes,
+    shrinks_votes,
+    smooths_cycles,
+)
 from nashduel_service.cli.render.steps import Run
 from nashduel_service.cli.render.text import (
     Paragraphs,
@@ -114,10 +121,9 @@ def _targets(summary: TargetSummary, run: Run) -> Paragraphs:
     yield _opening(f"{found}.", about_target(summary, run.option("objective")))
     yield from _preview(run.answer, lambda x: _shares(x, x["target"]) if x["converged"] else None)
     yield from analysis.how_sure(summary.uncertainty)
-    shrunk = run.option("estimate") != "observed" and run.option("prior") is None
-    if unsure and shrunk and run.option("objective") == "nash" and not run.option("tau"):
+    if unsure and smooths_cycles(run.option):
         yield CYCLES_BY_CHANCE
-    elif unsure and shrunk:
+    elif unsure and shrinks_votes(run.option):
         yield (
             "Few votes are weak evidence, so even a response that lost them all can keep a share. "
             "To take the votes as final, add --estimate observed."

@@ -1,6 +1,7 @@
 """The notes that end a summary or a report: how the input was read, and what was used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from nashduel_service.cli.render.text import largest
 from nashduel_service.errors import Fault, quote, shorten
@@ -91,6 +92,16 @@ def about_target(summary: ObjectiveSummary, objective: str | None) -> str:
         f"A target is each response's share once training ends. These come from {basis}. "
         f"The objective is {_TARGETS[objective or 'preference_matching']}."
     )
+
+
+def shrinks_votes(option: Callable[[str], Any]) -> bool:
+    """Whether a run took the posterior. `option` gives a flag's value, or None if it was unset."""
+    return option("estimate") != "observed" and option("prior") is None
+
+
+def smooths_cycles(option: Callable[[str], Any]) -> bool:
+    """Whether `CYCLES_BY_CHANCE` holds for the run's targets from votes."""
+    return shrinks_votes(option) and option("objective") == "nash" and not option("tau")
 
 
 def about_prior(summary: Summary) -> Iterator[str]:

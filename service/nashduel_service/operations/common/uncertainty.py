@@ -38,9 +38,10 @@ def solve(padded: PaddedBatch) -> Solved:
 def describe(solved: Solved, batch: Batch, applies: Flags, intervals: bool = True) -> Findings:
     """`applies` marks the prompts whose target rests on votes. The others get null."""
     responses = batch.responses.segments
-    null = np.full_like(solved.lower, np.nan)
-    shown = solved if intervals else solved._replace(lower=null, upper=null)
-    block = {name: per_response(values, batch) for name, values in shown._asdict().items()}
+    shown = solved._asdict()
+    if not intervals:
+        shown["lower"] = shown["upper"] = np.full_like(solved.lower, np.nan)
+    block = {name: per_response(values, batch) for name, values in shown.items()}
     contested = applies & (batch.sizes > 1)
     clear = contested & (responses.count(solved.chance_best >= CLEAR_WINNER) > 0)
     unsure = unsettled(solved, batch)
